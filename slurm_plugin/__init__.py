@@ -1,0 +1,1 @@
+"""The fairpack controller: fair shares of each GPU type on a Slurm cluster."""

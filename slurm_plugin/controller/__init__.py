@@ -1,0 +1,1 @@
+"""The cycle: read, decide, recheck, apply, journal."""

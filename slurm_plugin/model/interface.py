@@ -1,0 +1,36 @@
+"""All that the controller asks of a cluster. Real Slurm and the simulator both provide it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from slurm_plugin.model.cluster import GpuCounts, Snapshot
+from slurm_plugin.model.job import Job, Steering
+from slurm_plugin.model.plan import SetLimit
+
+
+class Cluster(Protocol):
+    """Any method may raise ClusterError. A write that returns proves nothing: read it back."""
+
+    def read(self) -> Snapshot: ...
+
+    def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
+        """These jobs as they are now. One that has ended is absent."""
+
+    def read_limits(self) -> GpuCounts: ...
+
+    def set_limits(self, changes: Sequence[SetLimit]) -> None: ...
+
+    def steer(self, job: Job, steering: Steering) -> None:
+        """Write the fields that differ, to a job that was just read."""
+
+    def signal(self, job: Job, signal_name: str) -> None:
+        """Warn a running job's batch shell of its requeue."""
+
+    def requeue_held(self, job: Job) -> None:
+        """Stop a running job, and hold it so that its owner cannot release it. An ended job stays ended."""
+
+    def await_pending(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        """Like `read_jobs`, once the jobs have given back their GPUs or the time is up."""
+
+    def resume(self, job: Job) -> None:
+        """Release a requeued job, eligible at once and with its earlier log safe."""

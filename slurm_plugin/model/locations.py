@@ -1,0 +1,7 @@
+"""Where fairpack's files are unless the site says otherwise."""
+
+SETTINGS_VARIABLE = "FAIRPACK_CONFIG"
+SETTINGS_FILE = "/etc/fairpack/fairpack.toml"
+STATE_FILE = "/var/lib/fairpack/state.db"
+PUBLISH_DIR = "/var/lib/fairpack/public"
+TABLE_NAME = "table.txt"

@@ -1,0 +1,76 @@
+"""What a cycle decides, and what it remembers for the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slurm_plugin.model.cluster import GpuCounts
+from slurm_plugin.model.job import Steering
+
+GpuAmounts = Mapping[str, Mapping[str, float]]  # by account, then by GPU type
+
+
+@dataclass(frozen=True, slots=True)
+class SetLimit:
+    account: str
+    gpu_type: str
+    old: int | None  # None is no limit
+    new: int | None
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class EditJob:
+    """Change a pending job's type, time limit or place in line; or raise a running job's time limit."""
+
+    job_id: str
+    old: Steering
+    new: Steering
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Requeue:
+    """Stop a running job that opted in, and put it back in the queue with new steering."""
+
+    job_id: str
+    restarts: int  # its count so far: another value means that this is no longer the same run
+    old: Steering
+    new: Steering
+    reason: str
+    for_job_id: str | None = None  # the waiting job that gains; if it no longer waits, this is pointless
+
+
+Action = SetLimit | EditJob | Requeue
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """One account on one GPU type, in GPUs."""
+
+    account: str
+    gpu_type: str
+    share: float
+    grant: int
+    used: int
+    waiting: int  # in jobs that could use this type
+    borrowed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What `decide` needs from earlier cycles. Every field has a default, and is plain JSON."""
+
+    # The controller fills in these two from its journal.
+    ceilings: GpuCounts = field(default_factory=dict)  # managed limits as the admin had set them
+    leaving: tuple[str, ...] = ()  # jobs whose requeue has begun
+
+    at_s: float | None = None
+    balances_gpu_s: GpuAmounts = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    actions: tuple[Action, ...]  # in the order to apply them, within the switches and the cap on changes
+    standings: tuple[Standing, ...]
+    memory: Memory
+    deferred: int = 0  # changes that the cap left for the next cycle

@@ -1,0 +1,1 @@
+"""The pure stages of `decide`: no process, file, environment or clock."""

@@ -1,0 +1,1 @@
+"""Where speeds come from."""

@@ -1,0 +1,1 @@
+"""A model of Slurm that the real controller can steer, with workloads and metrics."""

@@ -1,0 +1,1 @@
+"""fairpack-sbatch: the sbatch wrapper, the parallelism planner and script rendering."""
