@@ -15,7 +15,8 @@ def parse_duration_s(text: str) -> int:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, which is as exact as a person needs."""
-    left_s, parts = round(seconds), []
+    left_s = round(seconds)
+    parts: list[str] = []
     for unit, unit_s in _UNIT_S.items():
         count, left_s = divmod(left_s, unit_s)
         if count or parts:

@@ -60,6 +60,9 @@ class Directives(NamedTuple):
     grace_s: int = 0
 
 
+NO_DIRECTIVES = Directives()
+
+
 class Steering(NamedTuple):
     """The fields of a job that fairpack writes."""
 
@@ -89,7 +92,7 @@ class Job:
     user: str = ""
     qos: str = ""
     name: str = ""
-    directives: Directives = Directives()
+    directives: Directives = NO_DIRECTIVES
     obstacle: Obstacle | None = None
     exemption: Exemption | None = None
     typed_gpus: tuple[tuple[str, int], ...] = ()  # what an exempt job asks of each type
