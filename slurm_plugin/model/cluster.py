@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
 
@@ -29,6 +30,16 @@ class Node:
     features: tuple[str, ...] = ()
     weight: int = 1
     unavailable: str | None = None  # "drained", "down", "reserved": its GPUs are not shared out
+    sockets: int = 1
+
+
+class JobDefaults(NamedTuple):
+    """What a partition gives a job that does not say. 0 is unset."""
+
+    cpus_per_gpu: int = 0
+    mib_per_gpu: int = 0
+    mib_per_cpu: int = 0
+    mib_per_node: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +49,8 @@ class Partition:
     is_default: bool = False
     is_up: bool = True
     max_time_s: int | None = None
+    has_untyped_gpus: bool = False
+    defaults: JobDefaults = field(default_factory=JobDefaults)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +69,7 @@ class Qos:
     name: str
     priority: int = 0
     max_wall_s: int | None = None
+    denies_on_limit: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,3 +85,4 @@ class Snapshot:
     slurm_release: tuple[int, int] = (24, 11)
     private_jobs: bool = False  # PrivateData hides other users' jobs
     private_usage: bool = False  # PrivateData hides other accounts or their use
+    needs_every_partition: bool = False  # EnforcePartLimits=ALL: a job must fit each one that it lists
