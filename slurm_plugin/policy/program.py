@@ -1,0 +1,81 @@
+"""The linear programme that both share modes build on: GPUs for each tenant and type."""
+
+from dataclasses import dataclass
+
+import highspy
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+# A count and not a time, so that the answer does not depend on the machine.
+MAX_PIVOTS = 50_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    capacity: Floats  # by type
+    speedup: Floats  # by tenant and type; 0 where the tenant cannot use the type
+    weight: Floats  # by tenant
+    demand: Floats  # by tenant; inf for no bound
+
+    def throughput(self, shares: Floats) -> Floats:
+        return np.asarray((self.speedup * shares).sum(axis=1))
+
+
+class Program:
+    """Shares within capacity and demand. Rows added later are solved from the last basis."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
+        for option, value in (("output_flag", False), ("presolve", "off"), ("threads", 1)):
+            self._highs.setOptionValue(option, value)
+        self._pivots_left = MAX_PIVOTS
+        self.columns = np.arange(problem.speedup.size).reshape(problem.speedup.shape)
+        most = np.where(problem.speedup > 0, problem.capacity, 0.0).ravel()
+        self._highs.addVars(most.size, np.zeros(most.size), most)
+        self.type_rows = self.add_rows(self.columns.T, 1.0, 0.0, problem.capacity)
+        self.tenant_rows = self.add_rows(self.columns, 1.0, 0.0, problem.demand)
+
+    def add_column(self) -> int:
+        self._highs.addVar(0.0, np.inf)
+        return int(self._highs.getNumCol()) - 1
+
+    def add_rows(
+        self, columns: Indices, factors: ArrayLike, low: ArrayLike, high: ArrayLike = np.inf
+    ) -> Indices:
+        """One constraint for each row of `columns`. Returns their numbers."""
+        count, width = columns.shape
+        first = self._highs.getNumRow()
+        self._highs.addRows(
+            count,
+            np.full(count, low, dtype=float),
+            np.full(count, high, dtype=float),
+            columns.size,
+            np.arange(0, columns.size, width, dtype=np.int32),
+            columns.ravel().astype(np.int32),
+            np.full(columns.shape, factors, dtype=float).ravel(),
+        )
+        return np.arange(first, first + count)
+
+    def bound_rows(self, rows: Indices, low: ArrayLike, high: ArrayLike = np.inf) -> None:
+        for row, at_least, at_most in np.broadcast(rows, low, high):
+            self._highs.changeRowBounds(int(row), float(at_least), float(at_most))
+
+    def maximise(self, columns: Indices, gains: ArrayLike) -> None:
+        costs = np.zeros(self._highs.getNumCol())
+        costs[columns] = np.negative(gains)
+        self._highs.changeColsCost(costs.size, np.arange(costs.size, dtype=np.int32), costs)
+
+    def solve(self) -> Floats | None:
+        """The best shares, or None if the solver has failed or used up its pivots."""
+        self._highs.setOptionValue("simplex_iteration_limit", max(self._pivots_left, 0))
+        self._highs.run()
+        self._pivots_left -= self._highs.getInfo().simplex_iteration_count
+        if self._highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+            return None
+        return np.asarray(np.maximum(self._highs.getSolution().col_value, 0.0)[self.columns])
+
+    def duals(self, rows: Indices) -> Floats:
+        return np.asarray(np.abs(self._highs.getSolution().row_dual)[rows])
