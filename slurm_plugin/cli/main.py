@@ -1,0 +1,40 @@
+"""The `fairpack` command."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.report.text import printable
+
+# Each command is the click command of its own name in that module of this package, imported when needed.
+COMMANDS: dict[str, str] = {
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__package__}.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FairpackError as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(printable(f"{error.filename}: {error.strerror}.")) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fairpack")
+def main() -> None:
+    """Fair shares of each GPU type, and more finished work, on a Slurm cluster."""

@@ -1,0 +1,49 @@
+"""Carrying out actions: journal the intent, recheck, write, read back."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from slurm_plugin.controller.edits import apply_edits
+from slurm_plugin.controller.limits import apply_limits
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.requeues import apply_requeues
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
+
+
+def apply(cluster: Cluster, store: Store, snapshot: Snapshot, actions: Sequence[Action]) -> list[Outcome]:
+    """Neighbouring actions of one kind share their reads. A failed read raises, and stops the rest."""
+    if not actions:
+        return []
+    entries = store.record_intent(snapshot.now_s, actions)
+    planned = {job.id: job for job in snapshot.jobs}
+    outcomes: list[Outcome] = []
+    try:
+        for kind, neighbours in groupby(actions, type):
+            batch: list[Any] = list(neighbours)
+            if kind is SetLimit:
+                outcomes += apply_limits(cluster, store, batch)
+            elif kind is EditJob:
+                outcomes += apply_edits(cluster, planned, batch)
+            else:
+                unprepared = _unprepared(batch, outcomes)
+                outcomes += [
+                    Outcome(r, Result.SKIPPED, "a change that it needs was not made") for r in unprepared
+                ]
+                if ready := [requeue for requeue in batch if requeue not in unprepared]:
+                    outcomes += apply_requeues(cluster, store, planned, snapshot.now_s, ready)
+    finally:
+        store.record_outcomes(entries, outcomes)
+    return sorted(outcomes, key=lambda outcome: entries[outcome.action])
+
+
+def _unprepared(requeues: Sequence[Requeue], so_far: Iterable[Outcome]) -> list[Requeue]:
+    """Those whose gain rests on a limit or an edit that did not land. A restart is too dear to risk."""
+    missed = [outcome.action for outcome in so_far if outcome.result is not Result.DONE]
+    if any(isinstance(action, SetLimit) for action in missed):
+        return list(requeues)
+    unedited = {action.job_id for action in missed if isinstance(action, EditJob)}
+    return [requeue for requeue in requeues if requeue.for_job_id in unedited]

@@ -1,0 +1,70 @@
+"""One cycle: read, decide, apply. It knows only the cluster interface and the snapshot's clock."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from slurm_plugin.controller.apply import apply
+from slurm_plugin.controller.limits import ceilings, reconcile
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.requeues import finish_requeues
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.plan import Memory, Plan
+from slurm_plugin.model.settings import Enable, Settings
+from slurm_plugin.policy.decide import decide
+
+OLDEST_SAFE_RELEASE = (24, 11)
+_OBSERVING = Enable()
+
+Decide = Callable[[Snapshot, Memory, Settings], Plan]
+
+
+@dataclass(frozen=True, slots=True)
+class CycleResult:
+    snapshot: Snapshot
+    memory: Memory  # as `decide` was given it
+    plan: Plan
+    outcomes: tuple[Outcome, ...]  # of requeues carried over from earlier cycles, then of the plan's actions
+    notices: tuple[str, ...]  # what the admin should hear of
+    decision_cpu_s: float
+
+    @property
+    def failures(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.result is Result.FAILED)
+
+
+def run_cycle(cluster: Cluster, store: Store, settings: Settings, decide: Decide = decide) -> CycleResult:
+    snapshot = cluster.read()
+    if snapshot.slurm_release < OLDEST_SAFE_RELEASE and settings.enable != _OBSERVING:
+        raise FairpackError(too_old(snapshot.slurm_release))
+    outcomes = finish_requeues(cluster, store, snapshot.now_s)
+    if outcomes:
+        snapshot = cluster.read()
+    ledger_changed, notices = reconcile(store.ledger, snapshot)
+    if ledger_changed:
+        store.save_ledger()
+
+    memory = recall(store, snapshot)
+    started_s = time.process_time()
+    plan = decide(snapshot, memory, settings)
+    decision_cpu_s = time.process_time() - started_s
+
+    store.save_decision(snapshot.now_s, plan.memory, plan.standings)
+    outcomes += apply(cluster, store, snapshot, plan.actions)
+    return CycleResult(snapshot, memory, plan, tuple(outcomes), tuple(notices), decision_cpu_s)
+
+
+def recall(store: Store, snapshot: Snapshot) -> Memory:
+    """The policy's own memory, with what the ledger knows."""
+    ledger = store.ledger
+    return replace(store.memory, ceilings=ceilings(ledger, snapshot.limits), leaving=tuple(ledger.requeues))
+
+
+def too_old(release: tuple[int, int]) -> str:
+    return (
+        f"This is Slurm {release[0]}.{release[1]:02}, and fairpack writes only to 24.11 and newer: on older "
+        "releases a change of GPU type can leave a job unable to start. Turn [enable]'s switches off to observe."
+    )

@@ -1,0 +1,63 @@
+"""Changing jobs' types, time limits and places in line."""
+
+from collections.abc import Mapping, Sequence
+
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.job import Job, State
+from slurm_plugin.model.plan import EditJob
+
+# A silent slurmctld costs a whole timeout for each job.
+MAX_ERRORS_IN_A_ROW = 3
+
+
+def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[EditJob]) -> list[Outcome]:
+    before = cluster.read_jobs([edit.job_id for edit in edits])
+    outcomes: list[Outcome] = []
+    tried: list[tuple[EditJob, str]] = []
+    errors_in_a_row = 0
+    for edit in edits:
+        if change := change_since(planned[edit.job_id], before.get(edit.job_id)):
+            outcomes.append(Outcome(edit, Result.SKIPPED, change))
+        elif errors_in_a_row == MAX_ERRORS_IN_A_ROW:
+            outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm refused the edits before it"))
+        else:
+            try:
+                cluster.steer(before[edit.job_id], edit.new)
+                tried.append((edit, ""))
+                errors_in_a_row = 0
+            except ClusterError as error:
+                tried.append((edit, str(error)))
+                errors_in_a_row += 1
+    after = cluster.read_jobs([edit.job_id for edit, _ in tried]) if tried else {}
+    for edit, problem in tried:
+        outcomes.append(_read_back(edit, before[edit.job_id].state, after.get(edit.job_id), problem))
+    return outcomes
+
+
+def change_since(planned: Job, job: Job | None) -> str | None:
+    """How a job differs from the one that the plan was made for, if in any way that matters."""
+    if job is None:
+        return "the job has ended"
+    if job.state is not planned.state:
+        return f"the job is now {job.state}"
+    if job.restarts != planned.restarts:
+        return "the job has restarted"
+    if _terms(job) != _terms(planned):
+        return "the job has just been edited"
+    return None
+
+
+def _terms(job: Job) -> tuple[object, ...]:
+    return job.request, job.steering, job.asked_limit_s, job.account, job.qos, job.requeueable
+
+
+def _read_back(edit: EditJob, state_before: State, job: Job | None, problem: str) -> Outcome:
+    if job is None:
+        return Outcome(edit, Result.SKIPPED, "the job has ended")
+    if job.steering == edit.new:
+        return Outcome(edit, Result.DONE)
+    if job.state is not state_before:
+        return Outcome(edit, Result.SKIPPED, f"the job is now {job.state}")
+    return Outcome(edit, Result.FAILED, problem or "Slurm took the command, but shows other values")

@@ -1,0 +1,40 @@
+"""What fairpack owes the cluster: all that it must remember to finish or undo its own changes."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from slurm_plugin.model.plan import Requeue
+from slurm_plugin.model.settings import Settings
+
+
+class OwnedLimit(NamedTuple):
+    """A limit that fairpack has written. None is no limit."""
+
+    found: int | None  # the admin's value: a ceiling, and what `release` puts back
+    written: int | None  # the last value read back
+    intended: int | None  # differs from `written` while a write may or may not have landed
+
+
+class Stage(StrEnum):
+    """Each is recorded before the step that it names, so a killed cycle leaves a trail."""
+
+    WARNING = "warning"
+    IN_GRACE = "in grace"
+    STOPPING = "stopping"  # from here on, a hold on the job is fairpack's
+
+
+class OpenRequeue(NamedTuple):
+    action: Requeue
+    stage: Stage
+    since_s: float
+    signal: str | None = None
+    grace_s: int = 0
+
+
+@dataclass(slots=True)
+class Ledger:
+    limits: dict[str, dict[str, OwnedLimit]] = field(default_factory=dict)  # by account, then by GPU type
+    requeues: dict[str, OpenRequeue] = field(default_factory=dict)  # by job id
+    settings: Settings | None = None  # those in force when the changes were made
+    paused: bool = False

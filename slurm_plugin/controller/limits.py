@@ -1,0 +1,91 @@
+"""Writing limits, and telling fairpack's values from the admin's."""
+
+from collections.abc import Sequence
+
+from slurm_plugin.controller.ledger import Ledger, OwnedLimit
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.cluster import GpuCounts, Snapshot
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.plan import SetLimit
+
+
+def reconcile(ledger: Ledger, snapshot: Snapshot) -> tuple[bool, list[str]]:
+    """Bring the ledger up to what Slurm holds. Returns whether it changed, and any manual changes."""
+    changed, notices = False, []
+    for account, owned_by_type in ledger.limits.items():
+        if account not in snapshot.accounts:
+            continue
+        actual_by_type = snapshot.limits.get(account, {})
+        for gpu_type, (found, written, intended) in owned_by_type.items():
+            actual = actual_by_type.get(gpu_type)
+            if actual == written == intended:
+                continue
+            if actual not in (written, intended):
+                found = actual
+                notices.append(_manual_change(account, gpu_type, written, actual))
+            owned_by_type[gpu_type] = OwnedLimit(found, actual, actual)
+            changed = True
+    return changed, notices
+
+
+def ceilings(ledger: Ledger, limits: GpuCounts) -> GpuCounts:
+    """The limits as the admin set them, with fairpack's writes taken away."""
+    result = {account: dict(by_type) for account, by_type in limits.items()}
+    for account, owned_by_type in ledger.limits.items():
+        by_type = result.setdefault(account, {})
+        for gpu_type, owned in owned_by_type.items():
+            if owned.found is None:
+                by_type.pop(gpu_type, None)
+            else:
+                by_type[gpu_type] = owned.found
+    return {account: by_type for account, by_type in result.items() if by_type}
+
+
+def apply_limits(cluster: Cluster, store: Store, changes: Sequence[SetLimit]) -> list[Outcome]:
+    before = cluster.read_limits()
+    due = [change for change in changes if _value(before, change) == change.old]
+    outcomes = [
+        Outcome(change, Result.SKIPPED, "someone else has just changed this limit")
+        for change in changes
+        if _value(before, change) != change.old
+    ]
+    if not due:
+        return outcomes
+    for change in due:
+        _own(store.ledger, change, written=change.old)
+    store.save_ledger()
+
+    problem = "Slurm took the command, but shows another value"
+    try:
+        cluster.set_limits(due)
+    except ClusterError as error:  # Part of the batch may have landed.
+        problem = str(error)
+
+    after = cluster.read_limits()
+    for change in due:
+        if _value(after, change) == change.new:
+            _own(store.ledger, change, written=change.new)
+            outcomes.append(Outcome(change, Result.DONE))
+        else:
+            outcomes.append(Outcome(change, Result.FAILED, problem))
+    store.save_ledger()
+    return outcomes
+
+
+def _own(ledger: Ledger, change: SetLimit, written: int | None) -> None:
+    by_type = ledger.limits.setdefault(change.account, {})
+    found = by_type[change.gpu_type].found if change.gpu_type in by_type else change.old
+    by_type[change.gpu_type] = OwnedLimit(found, written, change.new)
+
+
+def _value(limits: GpuCounts, change: SetLimit) -> int | None:
+    return limits.get(change.account, {}).get(change.gpu_type)
+
+
+def _manual_change(account: str, gpu_type: str, old: int | None, new: int | None) -> str:
+    if new is None:
+        return f"Someone removed {account}'s {gpu_type} limit of {old}. It now has no ceiling of yours."
+    was = "none" if old is None else old
+    return f"Someone changed {account}'s {gpu_type} limit from {was} to {new}. That is now its ceiling."

@@ -1,0 +1,189 @@
+"""Requeueing a job: warn it if it asked, stop and hold it, steer it, let it go.
+
+The ledger names each step before it is taken, and `advance` picks the next step from the ledger and
+from the job as it is now. So the same code begins a requeue, and finishes one that a killed cycle left.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from slurm_plugin.controller.edits import change_since
+from slurm_plugin.controller.ledger import OpenRequeue, Stage
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.job import Job, Obstacle, State
+from slurm_plugin.model.plan import Requeue
+
+# Longer than Slurm's default KillWait. A job that takes longer still is left for the next cycle.
+STOP_TIMEOUT_S = 45
+
+
+def apply_requeues(
+    cluster: Cluster, store: Store, planned: Mapping[str, Job], now_s: float, requeues: Sequence[Requeue]
+) -> list[Outcome]:
+    waiting_ids = {requeue.for_job_id for requeue in requeues if requeue.for_job_id}
+    jobs = cluster.read_jobs({requeue.job_id for requeue in requeues} | waiting_ids)
+    doubts = {requeue: _doubt(requeue, planned, jobs) for requeue in requeues}
+    # Jobs that make room for the same job gain nothing unless all of them go.
+    spoilt = {requeue.for_job_id for requeue in requeues if doubts[requeue] and requeue.for_job_id}
+
+    outcomes, due = [], []
+    for requeue, doubt in doubts.items():
+        if doubt or requeue.for_job_id in spoilt:
+            outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or "it alone would not make enough room"))
+            continue
+        asked = jobs[requeue.job_id].directives
+        stage = Stage.WARNING if asked.signal else Stage.STOPPING
+        store.ledger.requeues[requeue.job_id] = OpenRequeue(
+            requeue, stage, now_s, asked.signal, asked.grace_s
+        )
+        due.append(requeue.job_id)
+    if due:
+        store.save_ledger()
+        outcomes += _Batch(cluster, store, now_s).advance(due, jobs)
+    return outcomes
+
+
+def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcome]:
+    """Carry on with those that earlier cycles began. Returns the outcomes of those that moved on."""
+    requeues = store.ledger.requeues
+    if not requeues:
+        return []
+    jobs = cluster.read_jobs(list(requeues))
+    batch = _Batch(cluster, store, now_s)
+    for job_id, requeue in list(requeues.items()):
+        # Nothing was done to this job, and the reason may be gone: let the policy decide again.
+        if requeue.stage is Stage.STOPPING and not requeue.signal and _runs_on(requeue, jobs.get(job_id)):
+            batch.close(job_id, Result.SKIPPED, "an earlier cycle ended before it stopped the job")
+    outcomes = [o for o in batch.advance(list(requeues), jobs) if o.result is not Result.BEGUN]
+    if outcomes:
+        store.record_outcomes(store.record_intent(now_s, [o.action for o in outcomes]), outcomes)
+    return outcomes
+
+
+def _doubt(requeue: Requeue, planned: Mapping[str, Job], jobs: Mapping[str, Job]) -> str | None:
+    if change := change_since(planned[requeue.job_id], jobs.get(requeue.job_id)):
+        return change
+    if requeue.for_job_id:
+        waiting = jobs.get(requeue.for_job_id)
+        if waiting is None or waiting.state is not State.PENDING or waiting.obstacle is Obstacle.HELD:
+            return f"job {requeue.for_job_id} no longer waits"
+    return None
+
+
+def _runs_on(requeue: OpenRequeue, job: Job | None) -> bool:
+    """Whether this is still the run that was to be stopped."""
+    holds_gpus = job is not None and job.state in (State.RUNNING, State.SUSPENDED)
+    return holds_gpus and job is not None and job.restarts == requeue.action.restarts
+
+
+@dataclass
+class _Batch:
+    """Requeues that go through their steps side by side, so that their GPUs come free together."""
+
+    cluster: Cluster
+    store: Store
+    now_s: float
+    closed: list[Outcome] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def open(self) -> dict[str, OpenRequeue]:
+        return self.store.ledger.requeues
+
+    def advance(self, job_ids: Collection[str], jobs: Mapping[str, Job]) -> list[Outcome]:
+        running = [jobs[i] for i in job_ids if _runs_on(self.open[i], jobs.get(i))]
+        for job in running:
+            self._warn(job)
+        stopped = self._stop([job for job in running if job.id in self.open and self._is_due(job)])
+        jobs = {i: job for i, job in jobs.items() if i not in stopped} | self._await(stopped)
+
+        gone = [i for i in job_ids if i in self.open and not _runs_on(self.open[i], jobs.get(i))]
+        self._read_back([job_id for job_id in gone if self._send_back(job_id, jobs.get(job_id))])
+        for job_id in stopped:
+            if job_id in self.open and job_id not in gone:
+                self.problems.setdefault(job_id, "Slurm took the requeue, but the job runs on")
+        self.store.save_ledger()
+        return self.closed + [self._unfinished(job_id) for job_id in job_ids if job_id in self.open]
+
+    def close(self, job_id: str, result: Result, detail: str = "") -> None:
+        self.closed.append(Outcome(self.open.pop(job_id).action, result, detail))
+
+    def _warn(self, job: Job) -> None:
+        requeue = self.open[job.id]
+        if requeue.stage is Stage.WARNING and (signal := requeue.signal):
+            if self._try(job, self.cluster.signal, signal):
+                self.open[job.id] = requeue._replace(stage=Stage.IN_GRACE, since_s=self.now_s)
+                self.store.save_ledger()
+            else:
+                self.close(job.id, Result.FAILED, self.problems[job.id])
+        elif self.now_s < requeue.since_s:  # The clock went back.
+            self.open[job.id] = requeue._replace(since_s=self.now_s)
+
+    def _is_due(self, job: Job) -> bool:
+        requeue = self.open[job.id]
+        # Even with no grace, a job that requeues itself on the signal gets until the next cycle.
+        return requeue.stage is Stage.STOPPING or self.now_s > requeue.since_s + requeue.grace_s
+
+    def _stop(self, jobs: Sequence[Job]) -> set[str]:
+        warned = [job.id for job in jobs if self.open[job.id].stage is not Stage.STOPPING]
+        for job_id in warned:
+            self.open[job_id] = self.open[job_id]._replace(stage=Stage.STOPPING)
+        if warned:
+            self.store.save_ledger()
+        for job in jobs:
+            self._try(job, self.cluster.requeue_held)
+        return {job.id for job in jobs}
+
+    def _await(self, job_ids: Collection[str]) -> dict[str, Job]:
+        return dict(self.cluster.await_pending(job_ids, STOP_TIMEOUT_S)) if job_ids else {}
+
+    def _send_back(self, job_id: str, job: Job | None) -> bool:
+        """Steer and release a job whose run is over. Returns whether there is anything to read back."""
+        action, stage = self.open[job_id][:2]
+        if job is None:
+            self.close(job_id, Result.SKIPPED, "the job has ended")
+        elif job.state is State.FINISHING:
+            pass
+        elif job.state is not State.PENDING or job.restarts > action.restarts + 1:
+            self.close(job_id, Result.DONE, "the job has started again")
+        elif job.obstacle is Obstacle.HELD and stage is not Stage.STOPPING:
+            self.close(job_id, Result.DONE, "the job is back in the queue, under someone else's hold")
+        else:
+            self.problems.pop(job_id, None)
+            owner_chose = job.request.named_type not in (None, action.new.gpu_type)
+            if job.steering != action.new and not owner_chose:
+                self._try(job, self.cluster.steer, action.new)
+            # Whatever became of that edit, the job must not stay held.
+            self._try(job, self.cluster.resume)
+            return True
+        return False
+
+    def _read_back(self, job_ids: Collection[str]) -> None:
+        jobs = self.cluster.read_jobs(job_ids) if job_ids else {}
+        for job_id in job_ids:
+            job = jobs.get(job_id)
+            if job and job.obstacle is Obstacle.HELD and self.open[job_id].stage is Stage.STOPPING:
+                self.problems.setdefault(job_id, "Slurm took the release, but the job is still held")
+            elif problem := self.problems.get(job_id):
+                self.close(job_id, Result.FAILED, problem)
+            else:
+                self.close(job_id, Result.DONE)
+
+    def _unfinished(self, job_id: str) -> Outcome:
+        requeue = self.open[job_id]
+        if problem := self.problems.get(job_id):
+            return Outcome(requeue.action, Result.FAILED, problem)
+        if requeue.stage is Stage.IN_GRACE:
+            return Outcome(requeue.action, Result.BEGUN, f"warned with {requeue.signal}")
+        return Outcome(requeue.action, Result.BEGUN, "the job is still giving its GPUs back")
+
+    def _try(self, job: Job, write: Callable[..., None], *arguments: object) -> bool:
+        try:
+            write(job, *arguments)
+        except ClusterError as error:
+            self.problems[job.id] = str(error)
+            return False
+        return True

@@ -1,0 +1,210 @@
+"""The state file: the ledger, the policy's memory, the journal and the history of standings."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from slurm_plugin.controller.files import write_atomically
+from slurm_plugin.controller.ledger import Ledger
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.plan import Action, EditJob, Memory, Requeue, SetLimit, Standing
+
+SCHEMA_VERSION = 1
+JOURNAL_ENTRIES = 20_000
+HISTORY_STEP_S = 15 * 60
+HISTORY_POINTS = 14 * 24 * 4
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE documents (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE journal (
+    id INTEGER PRIMARY KEY, at_s REAL NOT NULL, kind TEXT NOT NULL, action BLOB NOT NULL,
+    result TEXT NOT NULL, detail TEXT NOT NULL
+);
+CREATE TABLE history (id INTEGER PRIMARY KEY, at_s REAL NOT NULL, standings BLOB NOT NULL);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+
+class StateError(FairpackError):
+    """The state file cannot be used."""
+
+
+class DamagedStateError(StateError):
+    """The state file holds something other than what fairpack wrote."""
+
+
+class JournalEntry(NamedTuple):
+    at_s: float
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class _SpareLedger:
+    version: int
+    ledger: Ledger
+
+
+_T = TypeVar("_T")
+_LEDGER = TypeAdapter(Ledger)
+_SPARE = TypeAdapter(_SpareLedger)
+_MEMORY = TypeAdapter(Memory)
+_TIME: TypeAdapter[float | None] = TypeAdapter(float | None)
+_STANDINGS = TypeAdapter(tuple[Standing, ...])
+_ACTIONS: dict[str, TypeAdapter[Any]] = {k.__name__: TypeAdapter(k) for k in (SetLimit, EditJob, Requeue)}
+
+
+class Store:
+    """Without a path it lives in memory. Whoever writes to a file holds the lock."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.notices: list[str] = []
+        with self._explained():
+            if path:
+                path.touch(mode=0o600)
+            self._db = sqlite3.connect(path or ":memory:")
+        try:
+            with self._explained():
+                self._check_schema()
+                self.ledger = self._load("ledger", _LEDGER) or self._spare_ledger() or Ledger()
+                self.memory = self._load("memory", _MEMORY) or Memory()
+                self.succeeded_at_s = self._load("succeeded_at_s", _TIME)
+        except StateError:
+            self.close()
+            raise
+
+    @classmethod
+    def salvaging(cls, path: Path) -> Self:
+        """Open the file. A damaged one is set aside, and the ledger is taken from its spare copy."""
+        try:
+            return cls(path)
+        except DamagedStateError as damage:
+            aside = path.with_name(f"{path.name}.damaged")
+            path.replace(aside)
+            path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+            store = cls(path)
+            store.notices.append(f"{damage} It is now {aside}, and a new one has been started.")
+            if store._spare_ledger() is None:
+                store.notices.append(
+                    "The record of limits as found is lost too, so the present limits count as yours. "
+                    "If they are fairpack's, run `fairpack release --clear-limits`."
+                )
+            return store
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def save_ledger(self) -> None:
+        with self._explained():
+            # The spare goes first: it is read only when the file is lost, and must never know less.
+            if self.path:
+                spare = _SPARE.dump_json(_SpareLedger(SCHEMA_VERSION, self.ledger))
+                write_atomically(spare_path(self.path), spare, mode=0o600)
+            with self._db:
+                self._put("ledger", _LEDGER.dump_json(self.ledger))
+
+    def save_decision(self, now_s: float, memory: Memory, standings: tuple[Standing, ...]) -> None:
+        self.memory = memory
+        with self._explained(), self._db:
+            self._put("memory", _MEMORY.dump_json(memory))
+            last = self._db.execute("SELECT id, at_s FROM history ORDER BY id DESC LIMIT 1").fetchone()
+            if last and abs(now_s - last[1]) < HISTORY_STEP_S:
+                return
+            active = _STANDINGS.dump_json(tuple(s for s in standings if s.share or s.used or s.waiting))
+            self._db.execute("INSERT INTO history (at_s, standings) VALUES (?, ?)", (now_s, active))
+            if last:
+                self._db.execute("DELETE FROM history WHERE id <= ?", (last[0] + 1 - HISTORY_POINTS,))
+
+    def save_success(self, now_s: float) -> None:
+        self.succeeded_at_s = now_s
+        with self._explained(), self._db:
+            self._put("succeeded_at_s", _TIME.dump_json(now_s))
+
+    def record_intent(self, now_s: float, actions: Sequence[Action]) -> dict[Action, int]:
+        """Journal actions before they are tried. Returns the entry of each."""
+        with self._explained(), self._db:
+            (last,) = self._db.execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()
+            entries = {action: entry for entry, action in enumerate(actions, last + 1)}
+            rows = [
+                (entry, now_s, kind := type(action).__name__, _ACTIONS[kind].dump_json(action))
+                for action, entry in entries.items()
+            ]
+            self._db.executemany(f"INSERT INTO journal VALUES (?, ?, ?, ?, '{Result.UNKNOWN}', '')", rows)
+            self._db.execute("DELETE FROM journal WHERE id <= ?", (last + len(actions) - JOURNAL_ENTRIES,))
+        return entries
+
+    def record_outcomes(self, entries: dict[Action, int], outcomes: Sequence[Outcome]) -> None:
+        rows = [(result.value, detail, entries[action]) for action, result, detail in outcomes]
+        with self._explained(), self._db:
+            self._db.executemany("UPDATE journal SET result = ?, detail = ? WHERE id = ?", rows)
+
+    def journal(self, newest: int = JOURNAL_ENTRIES) -> list[JournalEntry]:
+        """Oldest first."""
+        query = "SELECT at_s, kind, action, result, detail FROM journal ORDER BY id DESC LIMIT ?"
+        with self._explained():
+            rows = self._db.execute(query, (newest,)).fetchall()
+            return [
+                JournalEntry(at_s, Outcome(_ACTIONS[kind].validate_json(action), Result(result), detail))
+                for at_s, kind, action, result, detail in reversed(rows)
+            ]
+
+    def history(self) -> list[tuple[float, tuple[Standing, ...]]]:
+        """The standings of active accounts over time, oldest first."""
+        with self._explained():
+            rows = self._db.execute("SELECT at_s, standings FROM history ORDER BY id").fetchall()
+            return [(at_s, _STANDINGS.validate_json(standings)) for at_s, standings in rows]
+
+    def _check_schema(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version == 0:
+            self._db.executescript(_SCHEMA)
+        elif version != SCHEMA_VERSION:
+            raise StateError(
+                f"The state file {self.path} has version {version}, and this fairpack reads version "
+                f"{SCHEMA_VERSION}. Use the release of fairpack that wrote it."
+            )
+        with closing(self._db.execute("PRAGMA quick_check(1)")) as check:
+            if check.fetchone() != ("ok",):
+                raise DamagedStateError(f"The state file {self.path} is damaged.")
+
+    def _spare_ledger(self) -> Ledger | None:
+        try:
+            spare = _SPARE.validate_json(spare_path(self.path).read_bytes()) if self.path else None
+        except (FileNotFoundError, ValidationError):
+            return None
+        return spare.ledger if spare and spare.version == SCHEMA_VERSION else None
+
+    def _load(self, name: str, adapter: TypeAdapter[_T]) -> _T | None:
+        row = self._db.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()
+        return adapter.validate_json(row[0]) if row else None
+
+    def _put(self, name: str, body: bytes) -> None:
+        self._db.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, body))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise StateError(f"Cannot use the state file {self.path}: {cause}.") from error
+        except (sqlite3.DatabaseError, ValidationError) as error:
+            raise DamagedStateError(f"The state file {self.path} is damaged.") from error
+
+
+def spare_path(state_path: Path) -> Path:
+    return state_path.with_name(f"{state_path.name}.ledger.json")
