@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from slurm_plugin.model.cluster import GpuCounts
 from slurm_plugin.model.job import Steering
 
-GpuAmounts = Mapping[str, Mapping[str, float]]  # by account, then by GPU type
-
 
 @dataclass(frozen=True, slots=True)
 class SetLimit:
@@ -65,7 +63,14 @@ class Memory:
     leaving: tuple[str, ...] = ()  # jobs whose requeue has begun
 
     at_s: float | None = None
-    balances_gpu_s: GpuAmounts = field(default_factory=dict)
+    round_s: float | None = None  # when the grants last took in the balances
+    # Throughput that each account is owed, in GPUs of its jobs' fastest types.
+    balances_gpu_s: Mapping[str, float] = field(default_factory=dict)
+    round_balances_gpu_s: Mapping[str, float] = field(default_factory=dict)
+    shortfalls_gpus: Mapping[str, float] = field(default_factory=dict)  # how fast the balances grow
+    promised: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # job: type to start on, since
+    stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
+    reserved: Mapping[str, str] = field(default_factory=dict)  # type: the job that nodes are gathered for
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,3 +79,4 @@ class Plan:
     standings: tuple[Standing, ...]
     memory: Memory
     deferred: int = 0  # changes that the cap left for the next cycle
+    quiet_until_s: float = 0.0  # before this time, an unchanged cluster gets an empty plan

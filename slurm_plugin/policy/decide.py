@@ -1,0 +1,109 @@
+"""One cycle's decision, as a pure function of the snapshot, the memory and the settings."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.plan import Action, EditJob, Memory, Plan, Requeue, SetLimit, Standing
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy.admission import admit, line_up
+from slurm_plugin.policy.changes import changes
+from slurm_plugin.policy.demand import Demand, gather_demand
+from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
+from slurm_plugin.policy.moves import make_room
+from slurm_plugin.policy.options import Menu
+from slurm_plugin.policy.queueing import Queues
+from slurm_plugin.policy.schedule import Schedule
+from slurm_plugin.policy.stalls import newly_stalled, promises
+
+
+def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
+    schedule, queues = work_out(snapshot, memory, settings)
+    wanted = changes(schedule, queues)
+    actions = sorted(wanted[: settings.cycle.max_changes], key=_phase)
+    backlogged = sorted(
+        {
+            c.job.account
+            for c in schedule.demand.waiting
+            if c.menu.options and c.job.id not in schedule.placements
+        }
+    )
+    memory = replace(
+        schedule.memory,
+        shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
+        promised=promises(schedule) if len(actions) == len(wanted) else {},
+        reserved={gpu_type: held.job_id for gpu_type, held in schedule.reservations.items()},
+    )
+    return Plan(
+        actions=tuple(actions),
+        standings=_standings(schedule),
+        memory=memory,
+        deferred=len(wanted) - len(actions),
+        quiet_until_s=snapshot.now_s if schedule.placements else _next_timer_s(schedule),
+    )
+
+
+def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
+    memory = carry_forward(memory, snapshot.now_s, settings)
+    demand = gather_demand(snapshot, memory, settings)
+    grants = grant(demand, memory, settings)
+    schedule, queues = _schedule(snapshot, memory, settings, demand, grants)
+    if wiser := newly_stalled(schedule):
+        return _schedule(snapshot, wiser, settings, demand, grants)
+    return schedule, queues
+
+
+def _schedule(
+    snapshot: Snapshot, memory: Memory, settings: Settings, demand: Demand, grants: Grants
+) -> tuple[Schedule, Queues]:
+    schedule = Schedule(snapshot, memory, settings, demand, grants)
+    queues = Queues(schedule)
+    admit(schedule, queues)
+    make_room(schedule, queues)
+    if any(turn.candidate.job.holdings for turn in schedule.turns.values()):
+        admit(schedule, queues)  # onto what the moves left free
+    line_up(schedule, queues)
+    return schedule, queues
+
+
+def _phase(action: Action) -> int:
+    """Limits first, as an edit makes Slurm look again at once; requeues last, when their heirs are in line."""
+    return (SetLimit, EditJob, Requeue).index(type(action))
+
+
+def _next_timer_s(schedule: Schedule) -> float:
+    settings, demand = schedule.settings, schedule.demand
+    timers_s = [
+        schedule.clock_s + settings.shares.round_s,
+        *((c.job.start_s or 0) + settings.moves.min_run_time_s for c in demand.running if c.movable),
+        *(c.job.eligible_s + settings.admission.max_wait_for_better_type_s for c in demand.waiting),
+    ]
+    return min(timer_s for timer_s in timers_s if timer_s > schedule.snapshot.now_s)
+
+
+def _standings(schedule: Schedule) -> tuple[Standing, ...]:
+    """As Slurm has things now, before the plan."""
+    used: dict[Slot, int] = defaultdict(int)
+    for job, _, _ in schedule.demand.running:
+        for part in job.holdings:
+            used[job.account, part.gpu_type] += part.gpus
+    by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
+    for job, menu, _ in schedule.demand.waiting:
+        by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
+    waiting: dict[Slot, int] = defaultdict(int)
+    for (account, menu), gpus in by_menu.items():
+        for gpu_type in menu.options:
+            waiting[account, gpu_type] += gpus
+    shares, granted = schedule.grants.shares, schedule.grants.gpus
+    return tuple(
+        Standing(
+            *slot,
+            shares.get(slot, 0.0),
+            granted.get(slot, 0),
+            used[slot],
+            waiting[slot],
+            max(used[slot] - granted.get(slot, 0), 0),
+        )
+        for account in sorted({account for account, _ in (*shares, *used)})
+        for slot in ((account, gpu_type) for gpu_type in sorted(schedule.snapshot.gpu_types))
+    )

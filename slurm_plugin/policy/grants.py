@@ -1,0 +1,103 @@
+"""From shares to whole-GPU grants, with what each account is owed carried forward."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from slurm_plugin.model.plan import Memory
+from slurm_plugin.model.settings import HOUR_S, Settings
+from slurm_plugin.policy.demand import Demand
+from slurm_plugin.policy.shares import fair_shares
+
+BALANCE_HALF_LIFE_S = 48 * HOUR_S
+LONGEST_CHARGED_GAP_S = HOUR_S  # after an outage or a clock jump, nobody knows who ran
+
+Slot = tuple[str, str]  # an account and a GPU type
+
+
+@dataclass(frozen=True)
+class Grants:
+    """Throughput is counted in GPUs of each job's fastest type."""
+
+    shares: Mapping[Slot, float]
+    gpus: Mapping[Slot, int]
+    entitled: Mapping[str, float]  # the throughput of an account's share
+    target: Mapping[str, float]  # the same, with its balance repaid
+    prices: Mapping[str, float]  # what one more GPU of the type is worth to the others
+
+
+def carry_forward(memory: Memory, now_s: float, settings: Settings) -> Memory:
+    """Bring the balances up to now. The grants see them only once a round, so that plans hold still."""
+    gap_s = 0.0 if memory.at_s is None else min(max(now_s - memory.at_s, 0), LONGEST_CHARGED_GAP_S)
+    balances = defaultdict(float, memory.balances_gpu_s)
+    for account, shortfall_gpus in memory.shortfalls_gpus.items():
+        balances[account] += shortfall_gpus * gap_s
+    if memory.round_s is not None and 0 <= now_s - memory.round_s < settings.shares.round_s:
+        return replace(memory, at_s=now_s, balances_gpu_s=dict(balances))
+    kept = 0.5 ** (abs(now_s - (memory.round_s or now_s)) / BALANCE_HALF_LIFE_S)
+    settled = {account: whole for account, gpu_s in balances.items() if (whole := float(int(gpu_s * kept)))}
+    return replace(
+        memory, at_s=now_s, round_s=now_s, balances_gpu_s=settled, round_balances_gpu_s=settled, stalled={}
+    )
+
+
+def grant(demand: Demand, memory: Memory, settings: Settings) -> Grants:
+    by_tenant = fair_shares(demand.capacity, [kind.tenant for kind in demand.kinds], settings.shares.mode)
+    shares: dict[Slot, float] = defaultdict(float)
+    entitled: dict[str, float] = defaultdict(float)
+    for kind in demand.kinds:
+        for gpu_type, speed in kind.speeds.items():
+            gpus = by_tenant[kind.tenant.name].get(gpu_type, 0.0)
+            shares[kind.account, gpu_type] += gpus
+            entitled[kind.account] += gpus * speed
+    target = {
+        account: max(
+            throughput + memory.round_balances_gpu_s.get(account, 0) / settings.shares.repay_within_s, 0
+        )
+        for account, throughput in entitled.items()
+    }
+    whole_gpus: dict[Slot, int] = {}
+    prices = {}
+    for gpu_type, capacity in demand.capacity.items():
+        claims = {a: gpus for (a, u), gpus in shares.items() if u == gpu_type and gpus > 1e-6}
+        adjusted = {a: gpus * max(target[a] / entitled[a], 1e-6) for a, gpus in claims.items()}
+        for account, gpus in largest_remainders(adjusted, math.ceil(sum(claims.values()) - 1e-4)).items():
+            whole_gpus[account, gpu_type] = gpus
+        prices[gpu_type] = _mean_speed(demand, gpu_type) * (sum(claims.values()) / capacity) ** 2
+    return Grants(dict(shares), whole_gpus, dict(entitled), target, prices)
+
+
+def _mean_speed(demand: Demand, gpu_type: str) -> float:
+    users = [kind for kind in demand.kinds if gpu_type in kind.speeds]
+    weight = sum(kind.tenant.weight for kind in users)
+    return sum(kind.tenant.weight * kind.speeds[gpu_type] for kind in users) / weight if users else 0.0
+
+
+def largest_remainders(claims: Mapping[str, float], gpus: int) -> dict[str, int]:
+    """Divide whole GPUs in proportion to the claims. Rounding each alone could hand out too many."""
+    total = sum(claims.values())
+    exact = {account: round(claim * gpus / total, 6) for account, claim in claims.items()}
+    whole = {account: int(part) for account, part in exact.items()}
+    by_remainder = sorted(exact, key=lambda account: (whole[account] - exact[account], account))
+    for account in by_remainder[: gpus - sum(whole.values())]:
+        whole[account] += 1
+    return whole
+
+
+def shortfalls(
+    grants: Grants, received: Mapping[str, float], backlogged: Collection[str]
+) -> dict[str, float]:
+    """How far each account is below its share. They add up to nothing: one's credit is another's debt."""
+    if not backlogged:
+        return {}
+    found = {
+        account: excess
+        for account, entitled in grants.entitled.items()
+        if account not in backlogged and (excess := entitled - received.get(account, 0.0)) < 0
+    }
+    claims = {account: grants.entitled.get(account, 0.0) for account in backlogged}
+    available = sum(received.get(account, 0.0) for account in claims) - sum(found.values())
+    if total := sum(claims.values()):
+        found |= {a: claim * available / total - received.get(a, 0.0) for a, claim in claims.items()}
+    return found

@@ -1,0 +1,133 @@
+"""The schedule that the stages build: who starts, who is next in line, and who makes way."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.job import Holding
+from slurm_plugin.model.plan import Memory
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy.demand import Candidate, Demand
+from slurm_plugin.policy.grants import Grants, Slot
+from slurm_plugin.policy.options import Option
+from slurm_plugin.policy.room import Placement, Room
+
+
+class Step(Enum):
+    START = auto()
+    RESERVE = auto()  # Slurm gathers nodes for it
+    LINE_UP = auto()  # it takes a GPU that frees before the next cycle
+    YIELD = auto()  # a running job goes back to waiting
+
+
+class Turn(NamedTuple):
+    """For a running job, any turn is a requeue."""
+
+    candidate: Candidate
+    option: Option
+    step: Step
+    gain: str = ""  # what a requeue is for
+    for_job_id: str | None = None
+
+
+class Reservation(NamedTuple):
+    job_id: str
+    nodes: frozenset[str]
+    from_s: float
+
+
+class Schedule:
+    def __init__(
+        self, snapshot: Snapshot, memory: Memory, settings: Settings, demand: Demand, grants: Grants
+    ) -> None:
+        self.snapshot, self.memory, self.settings = snapshot, memory, settings
+        self.demand, self.grants = demand, grants
+        # Orders are worked out as of the round's start, so that time alone reshuffles nothing.
+        self.clock_s = snapshot.now_s if memory.round_s is None else memory.round_s
+        self.room = Room(node for node in snapshot.nodes if not node.unavailable)
+        self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
+        self.placements: dict[str, Placement] = {}  # of the jobs that start
+        self.reservations: dict[str, Reservation] = {}  # by type
+        self.used: dict[Slot, int] = defaultdict(int)
+        self.account_gpus: dict[str, int] = defaultdict(int)
+        self.received: dict[str, float] = defaultdict(float)  # throughput, by account
+        self.lined_up: dict[str, float] = defaultdict(float)  # the throughput of its jobs in line
+        for job in demand.departing:
+            self.room.give_back(job.holdings)
+        for candidate in demand.running:
+            self._charge(candidate, candidate.job.holdings, 1)
+
+    def find(self, candidate: Candidate, option: Option) -> Placement | None:
+        """Where the job would start now, without delaying a job that nodes are gathered for."""
+        job, nodes = candidate.job, option.nodes
+        reservation = self.reservations.get(option.gpu_type)
+        if reservation and reservation.job_id != job.id:
+            limit_s = self.demand.menus.time_limit_s(job, option)
+            if limit_s is None or self.snapshot.now_s + limit_s > reservation.from_s:
+                nodes -= reservation.nodes
+        return self.room.find(job.request, option.gpu_type, nodes)
+
+    def start(self, turn: Turn, placement: Placement) -> None:
+        job = turn.candidate.job
+        self.room.take(placement)
+        self._charge(turn.candidate, placement, 1)
+        self.turns[job.id], self.placements[job.id] = turn, placement
+        self.reservations = {u: held for u, held in self.reservations.items() if held.job_id != job.id}
+
+    def line_up(self, turn: Turn) -> None:
+        self.turns[turn.candidate.job.id] = turn
+        self.lined_up[turn.candidate.job.account] += turn.option.gpus * turn.option.speed
+
+    def stop(self, candidate: Candidate) -> None:
+        self.room.give_back(candidate.job.holdings)
+        self._charge(candidate, candidate.job.holdings, -1)
+
+    def headroom_gpus(self, account: str, gpu_type: str) -> int:
+        """Negative while the account borrows."""
+        return self.grants.gpus.get((account, gpu_type), 0) - self.used[account, gpu_type]
+
+    def type_cap(self, account: str, gpu_type: str) -> int | None:
+        """The admin's own limit, which stays a ceiling."""
+        known = self.snapshot.accounts.get(account)
+        caps = self.memory.ceilings.get(account, {}).get(gpu_type), known and known.type_caps.get(gpu_type)
+        return min((cap for cap in caps if cap is not None), default=None)
+
+    def within_caps(self, candidate: Candidate, option: Option) -> bool:
+        job = candidate.job
+        type_cap = self.type_cap(job.account, option.gpu_type)
+        if type_cap is not None and self.used[job.account, option.gpu_type] + option.gpus > type_cap:
+            return False
+        known = self.snapshot.accounts.get(job.account)
+        if job.holdings or not known or known.gpu_cap is None:
+            return True
+        return self.account_gpus[job.account] + option.gpus <= known.gpu_cap
+
+    def may_be_requeued(self, candidate: Candidate) -> bool:
+        job, menu, movable = candidate
+        return (
+            movable
+            and job.state == "running"
+            and job.id not in self.turns
+            and self.snapshot.now_s - (job.start_s or 0) >= self.settings.moves.min_run_time_s
+            and bool(job.holdings)
+            and job.holdings[0].gpu_type in menu.options
+            and all(
+                part.gpu_type == job.holdings[0].gpu_type and part.node in self.room.nodes
+                for part in job.holdings
+            )
+        )
+
+    def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:
+        account, speeds = candidate.job.account, candidate.menu.speeds
+        for node, gpu_type, gpus, _, _ in holdings:
+            if node in self.room.nodes:
+                self.used[account, gpu_type] += sign * gpus
+                self.account_gpus[account] += sign * gpus
+                self.received[account] += sign * gpus * min(speeds.get(gpu_type, 1.0), 1.0)
+
+
+def current_option(candidate: Candidate) -> Option:
+    """Where a job that may be requeued runs now."""
+    return candidate.menu.options[candidate.job.holdings[0].gpu_type]

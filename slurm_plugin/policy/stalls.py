@@ -1,0 +1,32 @@
+"""Jobs that were planned to start and did not. Slurm knows something that fairpack does not."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from slurm_plugin.model.plan import Memory
+from slurm_plugin.policy.schedule import Schedule
+
+STALL_S = 55  # nearly two of Slurm's backfill passes, and just under a cron minute
+
+
+def newly_stalled(schedule: Schedule) -> Memory | None:
+    """The memory with them added, so that the round goes on without them; None if there are none."""
+    memory, now_s = schedule.memory, schedule.snapshot.now_s
+    found = {
+        job_id: (*memory.stalled.get(job_id, ()), gpu_type)
+        for job_id, (gpu_type, since_s) in promises(schedule).items()
+        if now_s - since_s >= STALL_S
+    }
+    return replace(memory, stalled={**memory.stalled, **found}) if found else None
+
+
+def promises(schedule: Schedule) -> Mapping[str, tuple[str, float]]:
+    """The waiting jobs that should start, on which type, and since when."""
+    if schedule.demand.departing or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
+        return {}  # GPUs that are still being given back can take any time
+    found = {}
+    for job_id in schedule.placements:
+        gpu_type = schedule.turns[job_id].option.gpu_type
+        earlier = schedule.memory.promised.get(job_id)
+        found[job_id] = earlier if earlier and earlier[0] == gpu_type else (gpu_type, schedule.snapshot.now_s)
+    return found
