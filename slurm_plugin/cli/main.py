@@ -9,7 +9,17 @@ from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.report.text import printable
 
 # Each command is the click command of its own name in that module of this package, imported when needed.
-COMMANDS: dict[str, str] = {
+COMMANDS = {
+    "plan": "preview",
+    "run": "steer",
+    "status": "enquire",
+    "why": "enquire",
+    "shares": "preview",
+    "journal": "enquire",
+    "snapshot": "preview",
+    "pause": "steer",
+    "resume": "steer",
+    "release": "steer",
 }
 
 

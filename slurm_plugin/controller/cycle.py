@@ -66,5 +66,5 @@ def recall(store: Store, snapshot: Snapshot) -> Memory:
 def too_old(release: tuple[int, int]) -> str:
     return (
         f"This is Slurm {release[0]}.{release[1]:02}, and fairpack writes only to 24.11 and newer: on older "
-        "releases a change of GPU type can leave a job unable to start. Turn [enable]'s switches off to observe."
+        "releases a change of GPU type can leave a job unable to start. It can still observe."
     )

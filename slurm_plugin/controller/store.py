@@ -64,18 +64,23 @@ _ACTIONS: dict[str, TypeAdapter[Any]] = {k.__name__: TypeAdapter(k) for k in (Se
 class Store:
     """Without a path it lives in memory. Whoever writes to a file holds the lock."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, *, as_copy: bool = False) -> None:
+        """A copy lives in memory too: it needs no lock, and leaves the file alone."""
         self.path = path
         self.notices: list[str] = []
+        self.file = None if as_copy else path
         with self._explained():
-            if path:
-                path.touch(mode=0o600)
-            self._db = sqlite3.connect(path or ":memory:")
+            if self.file:
+                self.file.touch(mode=0o600)
+            self._db = sqlite3.connect(self.file or ":memory:")
         try:
             with self._explained():
+                if as_copy and path and path.exists():
+                    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as file:
+                        file.backup(self._db)
                 self._check_schema()
                 self.ledger = self._load("ledger", _LEDGER) or self._spare_ledger() or Ledger()
-                self.memory = self._load("memory", _MEMORY) or Memory()
+                self.memory = self._load_memory()
                 self.succeeded_at_s = self._load("succeeded_at_s", _TIME)
         except StateError:
             self.close()
@@ -111,9 +116,9 @@ class Store:
     def save_ledger(self) -> None:
         with self._explained():
             # The spare goes first: it is read only when the file is lost, and must never know less.
-            if self.path:
+            if self.file:
                 spare = _SPARE.dump_json(_SpareLedger(SCHEMA_VERSION, self.ledger))
-                write_atomically(spare_path(self.path), spare, mode=0o600)
+                write_atomically(spare_path(self.file), spare, mode=0o600)
             with self._db:
                 self._put("ledger", _LEDGER.dump_json(self.ledger))
 
@@ -187,6 +192,12 @@ class Store:
         except (FileNotFoundError, ValidationError):
             return None
         return spare.ledger if spare and spare.version == SCHEMA_VERSION else None
+
+    def _load_memory(self) -> Memory:
+        try:
+            return self._load("memory", _MEMORY) or Memory()
+        except ValidationError:  # Another release's. Starting afresh costs only the balances.
+            return Memory()
 
     def _load(self, name: str, adapter: TypeAdapter[_T]) -> _T | None:
         row = self._db.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()

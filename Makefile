@@ -1,0 +1,48 @@
+# Every target sets up the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The cluster tests mostly wait, so more workers than cores pay. Each worker has a cluster of its own.
+WORKERS ?= 4
+
+.PHONY: demo test lint bench cluster cluster-down
+
+demo: $(VENV)/.installed
+	@$(BIN)/fairpack demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Runs each tests/benchmarks/bench_*.py, or with ONLY=NAME just bench_NAME.py.
+bench: $(VENV)/.installed-dev
+	@test -d "$(SHARED)" || { echo "Name the folder of workloads and data: make bench SHARED=PATH" >&2; exit 2; }
+	@status=0; for file in tests/benchmarks/bench_$(or $(ONLY),*).py; do \
+		echo "== $$file"; \
+		PYTHONPATH=docker $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) "$(SHARED)" || status=1; \
+	done; exit $$status
+
+cluster: $(VENV)/.installed-dev
+	PYTHONPATH=docker $(BIN)/python -m testbed up $(ARGS)
+	@echo "Log in with: docker exec -it fairpack-playground-head su - fairpack"
+	@echo "Remove it with: make cluster-down"
+
+cluster-down: $(VENV)/.installed-dev
+	PYTHONPATH=docker $(BIN)/python -m testbed down
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fairpack needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

@@ -1,0 +1,98 @@
+"""The commands that tell what the last cycles did. They ask nothing of Slurm."""
+
+import re
+import time
+from pathlib import Path
+
+import click
+
+from slurm_plugin.cli.options import format_option, print_json, say, settings_from, settings_option
+from slurm_plugin.model.errors import FairpackError
+
+
+@click.command()
+@settings_option
+@format_option
+@click.option("-A", "--account", help="Only this account.")
+def status(settings_path: Path | None, output_format: str, account: str | None) -> None:
+    """Show share, use, demand and borrowing by account and type."""
+    from slurm_plugin.controller.plain import plain
+    from slurm_plugin.controller.status import read_status
+    from slurm_plugin.report.sentences import headline
+    from slurm_plugin.report.tables import print_standings
+
+    settings = settings_from(settings_path)
+    published = read_status(settings.paths.publish)
+    standings = [s for s in published.standings if account in (None, s.account)]
+    if output_format == "json":
+        shown = {key: getattr(published, key) for key in ("at_s", "mode", "switches_off", "hides_standings")}
+        print_json({**shown, "standings": plain(standings)})
+        return
+    say(headline(published, time.time(), settings.cycle.table_lifetime_s))
+    if active := [s for s in standings if s.share or s.used or s.waiting]:
+        say()
+        print_standings(active)
+    elif published.hides_standings:
+        say("This site keeps accounts' use private.")
+    elif published.standings or published.mode in ("steering", "observing"):
+        say(
+            f"{account} neither holds nor waits for a GPU." if account else "Nobody holds or waits for a GPU."
+        )
+
+
+@click.command()
+@click.argument("job")
+@settings_option
+@format_option
+def why(job: str, settings_path: Path | None, output_format: str) -> None:
+    """Say why a job waits, or runs where it does.
+
+    JOB is an id as squeue shows it: 12, 12_3 for a task of an array, or 12+1 for part of a heterogeneous job.
+    """
+    from slurm_plugin.controller.status import read_status
+    from slurm_plugin.report.sentences import answer, headline, is_in_charge, reasons_for, unknown_job
+
+    if not re.fullmatch(r"\d{1,10}([_+]\d{1,10}|_\[[-\d,:%]+\])?", job, re.ASCII):
+        raise FairpackError(f'"{job[:40]}" is not a job id. Give it as squeue shows it, such as 12 or 12_3.')
+    settings = settings_from(settings_path)
+    published = read_status(settings.paths.publish)
+    now_s, lifetime_s = time.time(), settings.cycle.table_lifetime_s
+    reasons = reasons_for(job, published)
+    in_charge = is_in_charge(published, now_s, lifetime_s)
+    if not reasons and in_charge:
+        raise FairpackError(unknown_job(job, published, now_s))
+    if output_format == "json":
+        print_json({"at_s": published.at_s, "mode": published.mode, "reasons": reasons})
+        return
+    if not in_charge:
+        say(headline(published, now_s, lifetime_s))
+    for line in answer(reasons):
+        say(line)
+
+
+@click.command()
+@settings_option
+@format_option
+@click.option("--job", help="Only what was done to this job.")
+@click.option("-n", "--last", type=click.IntRange(1), default=50, show_default=True, help="How many entries.")
+def journal(settings_path: Path | None, output_format: str, job: str | None, last: int) -> None:
+    """List the latest actions, with their reasons and results."""
+    from slurm_plugin.controller.store import Store
+    from slurm_plugin.report.actions import HEADERS, action_row, outcome_json, result_words
+    from slurm_plugin.report.tables import print_table
+
+    with Store(settings_from(settings_path).paths.state, as_copy=True) as store:
+        entries = store.journal()
+    if job:
+        entries = [e for e in entries if f"{getattr(e.outcome.action, 'job_id', '')}_".startswith(f"{job}_")]
+    entries = entries[-last:]
+    if output_format == "json":
+        print_json({"entries": [{"at_s": at_s, **outcome_json(outcome)} for at_s, outcome in entries]})
+    elif entries:
+        rows = (
+            [time.strftime("%F %T", time.localtime(at_s)), *action_row(outcome.action), result_words(outcome)]
+            for at_s, outcome in entries
+        )
+        print_table(["Time", *HEADERS, "Result"], rows)
+    else:
+        say("The journal has no such entry." if job else "The journal is empty.")

@@ -1,0 +1,121 @@
+"""The commands that work things out, and change nothing."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_plugin.cli.options import (
+    FILE,
+    format_option,
+    print_json,
+    say,
+    settings_from,
+    settings_option,
+    warn,
+)
+from slurm_plugin.cli.steer import connect
+
+if TYPE_CHECKING:
+    from slurm_plugin.model.cluster import Snapshot
+    from slurm_plugin.model.plan import Memory
+    from slurm_plugin.model.settings import Settings
+
+
+@click.command()
+@settings_option
+@format_option
+@click.option("--snapshot", "snapshot_path", type=FILE, help="Plan from this saved snapshot; needs no Slurm.")
+@click.option(
+    "--as-configured", is_flag=True, help="Keep to the switches that are on: the next cycle exactly."
+)
+def plan(
+    settings_path: Path | None, output_format: str, snapshot_path: Path | None, as_configured: bool
+) -> None:
+    """Show what a cycle would change with every switch on, and why."""
+    from slurm_plugin.controller.operate import switches_off
+    from slurm_plugin.controller.plain import plain
+    from slurm_plugin.policy.decide import decide
+    from slurm_plugin.report.actions import action_json, print_actions
+    from slurm_plugin.slurm.writing import commands_for
+
+    settings = settings_from(settings_path)
+    snapshot, memory = _look(settings, snapshot_path)
+    decided = decide(snapshot, memory, settings if as_configured else settings.with_all_enabled())
+    jobs = {job.id: job for job in snapshot.jobs}
+    commands = [commands_for(a, jobs.get(getattr(a, "job_id", "")), settings) for a in decided.actions]
+    off = switches_off(settings)
+    if output_format == "json":
+        actions = [{**action_json(a), "commands": c} for a, c in zip(decided.actions, commands, strict=True)]
+        standings = plain(decided.standings)
+        print_json(
+            {"actions": actions, "deferred": decided.deferred, "switches_off": off, "standings": standings}
+        )
+        return
+    if decided.actions:
+        print_actions(decided.actions)
+        say()
+        for command in (command for of_action in commands for command in of_action):
+            say(shlex.join(command))
+        say()
+    else:
+        say("Nothing to change.")
+    if decided.deferred:
+        say(f"{decided.deferred} more would wait for the next cycle, because of cycle.max_changes.")
+    if off and not as_configured:
+        say(f"This is with every switch on. Under [enable], these are off: {', '.join(off)}.")
+
+
+@click.command()
+@click.argument("problem_path", metavar="[PROBLEM.json]", type=FILE, required=False)
+@settings_option
+@format_option
+def shares(problem_path: Path | None, settings_path: Path | None, output_format: str) -> None:
+    """Show fair shares of each GPU type: the cluster's, or a what-if's."""
+    from slurm_plugin.controller.problem_file import load_problem
+    from slurm_plugin.report.tables import print_shares, shares_of
+
+    if problem_path:
+        problem = load_problem(problem_path)
+        warn(*problem.notices())
+        gpus = problem.solve()
+    else:
+        from slurm_plugin.policy.decide import decide
+
+        settings = settings_from(settings_path)
+        gpus = shares_of(decide(*_look(settings), settings).standings)
+    if output_format == "json":
+        print_json({"shares": gpus})
+    elif gpus:
+        print_shares(gpus, "Tenant" if problem_path else "Account")
+    else:
+        say("Nobody holds or waits for a GPU.")
+
+
+@click.command()
+@click.argument("output", metavar="[FILE]", type=FILE, required=False)
+@settings_option
+def snapshot(output: Path | None, settings_path: Path | None) -> None:
+    """Save the cluster as fairpack sees it, for `plan --snapshot`.
+
+    It holds the names of users, accounts and jobs, but no script. Without FILE it goes to standard output.
+    """
+    from slurm_plugin.controller.snapshot_file import snapshot_text
+
+    text = snapshot_text(*_look(settings_from(settings_path)))
+    if output:
+        output.write_text(text)
+    else:
+        click.echo(text, nl=False)
+
+
+def _look(settings: "Settings", snapshot_path: Path | None = None) -> "tuple[Snapshot, Memory]":
+    from slurm_plugin.controller.operate import look
+    from slurm_plugin.controller.snapshot_file import load_snapshot
+
+    if snapshot_path:
+        return load_snapshot(snapshot_path)
+    snapshot, memory, notices = look(connect(settings), settings)
+    warn(*notices)
+    return snapshot, memory

@@ -1,0 +1,143 @@
+"""The commands that change the cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_plugin.cli.options import (
+    duration_s,
+    format_option,
+    print_json,
+    say,
+    settings_from,
+    settings_option,
+    warn,
+)
+from slurm_plugin.model import locations
+from slurm_plugin.model.errors import FairpackError
+
+if TYPE_CHECKING:
+    from slurm_plugin.controller.operate import Report
+    from slurm_plugin.model.interface import Cluster
+    from slurm_plugin.model.settings import Settings
+
+
+@click.command()
+@settings_option
+@format_option
+@click.option("-v", "--verbose", is_flag=True, help="List what was done.")
+def run(settings_path: Path | None, output_format: str, verbose: bool) -> None:
+    """Run one cycle. Silent on success, for cron."""
+    from slurm_plugin.controller import operate
+    from slurm_plugin.controller.lock import BusyError
+
+    settings = settings_from(settings_path, required=True)
+    with _reporting(output_format, verbose) as report:
+        try:
+            operate.run(connect, settings, report)
+        except BusyError:
+            # A slow cycle is no news. If it never ends, the watchdog says so.
+            if verbose or output_format == "json":
+                report.notices.append("Another fairpack command is at work, so this cycle was left out.")
+    if verbose and output_format == "table" and not report.outcomes and not report.notices:
+        say("Nothing to change.")
+
+
+@click.command()
+@settings_option
+@format_option
+@click.option(
+    "--if-stale",
+    "if_stale_s",
+    metavar="TIME",
+    callback=duration_s,
+    help="Only if no cycle has succeeded for this long, such as 15m. Silent if there is nothing to do.",
+)
+@click.option(
+    "--clear-limits",
+    is_flag=True,
+    help="Remove every managed typed GPU limit, your own too. For when the state has been lost.",
+)
+def release(
+    settings_path: Path | None, output_format: str, if_stale_s: int | None, clear_limits: bool
+) -> None:
+    """Put back every limit and waiting job as found."""
+    from slurm_plugin.controller import operate
+
+    with _reporting(output_format) as report:
+        settings = _settings_or_state_path(settings_path, report)
+        operate.let_go(connect, settings, report, if_stale_s=if_stale_s, clear_limits=clear_limits)
+        if if_stale_s is not None and report.outcomes:
+            report.notices.append(
+                "fairpack's cycles have stopped succeeding, so it has let go of the cluster."
+            )
+    if if_stale_s is None and output_format == "table":
+        say("Released. The next `fairpack run` steers again; `fairpack pause` prevents that.")
+
+
+@click.command()
+@settings_option
+@format_option
+def pause(settings_path: Path | None, output_format: str) -> None:
+    """Release everything, and only observe until `resume`."""
+    from slurm_plugin.controller import operate
+
+    with _reporting(output_format) as report:
+        operate.let_go(connect, _settings_or_state_path(settings_path, report), report, pause=True)
+    if output_format == "table":
+        say("Paused. Slurm schedules on its own until `fairpack resume`.")
+
+
+@click.command()
+@settings_option
+def resume(settings_path: Path | None) -> None:
+    """End a pause."""
+    from slurm_plugin.controller import operate
+
+    was_paused = operate.resume(settings_from(settings_path, required=True))
+    say("Resumed. The next cycle steers again." if was_paused else "fairpack was not paused.")
+
+
+def connect(settings: "Settings") -> "Cluster":
+    from slurm_plugin.slurm.cluster import SlurmCluster
+
+    return SlurmCluster(settings)
+
+
+def _settings_or_state_path(path: Path | None, report: "Report") -> "Settings | Path":
+    """A broken settings file is a likely reason for cycles to fail, and must not stop the way out."""
+    from slurm_plugin.controller.settings_file import guess_state_path
+
+    try:
+        return settings_from(path, required=True)
+    except FairpackError as error:
+        state_path = guess_state_path(path or Path(locations.SETTINGS_FILE))
+        if not state_path.exists():
+            raise
+        report.notices += [*str(error).split("\n"), "Going on with the settings of the last cycle."]
+        return state_path
+
+
+@contextmanager
+def _reporting(output_format: str, verbose: bool = True) -> Iterator["Report"]:
+    """Tell what was done even if an error cuts it short, and fail if any action did."""
+    from slurm_plugin.controller.operate import Report
+    from slurm_plugin.report.actions import action_row, outcome_json, print_outcomes
+
+    report = Report()
+    try:
+        yield report
+    finally:
+        warn(*report.notices)
+        if output_format == "table" and verbose and report.outcomes:
+            print_outcomes(report.outcomes)
+    if output_format == "json":
+        print_json({"actions": list(map(outcome_json, report.outcomes)), "notices": report.notices})
+    if report.failures:
+        lines = (
+            f"Could not {action_row(f.action)[0]}: {' '.join(f.detail.split())}" for f in report.failures
+        )
+        raise FairpackError("\n".join(lines))

@@ -1,0 +1,179 @@
+"""What the commands do around a cycle or a release: the lock, the state file and the published files."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from slurm_plugin.controller.cycle import recall, run_cycle
+from slurm_plugin.controller.files import make_public_folder, write_atomically
+from slurm_plugin.controller.limits import reconcile
+from slurm_plugin.controller.lock import locked
+from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.release import release
+from slurm_plugin.controller.status import Mode, Status, publish_status
+from slurm_plugin.controller.store import StateError, Store
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.locations import TABLE_NAME
+from slurm_plugin.model.plan import Memory, SetLimit
+from slurm_plugin.model.settings import Enable, Settings
+from slurm_plugin.policy.explain import explain
+from slurm_plugin.slurm.publishing import table_of
+
+# Every step of a cycle has a timeout, so even a bad one ends well within this.
+LOCK_WAIT_S = 600
+
+Connect = Callable[[Settings], Cluster]
+
+
+@dataclass
+class Report:
+    outcomes: list[Outcome] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.result is Result.FAILED]
+
+
+def run(connect: Connect, settings: Settings, report: Report) -> None:
+    """One cycle. The report is the caller's, so that it outlives an error."""
+    with locked(settings.paths.state), Store.salvaging(settings.paths.state) as store:
+        report.notices += store.notices
+        paused = store.ledger.paused
+        if paused or _gives_something_up(store.ledger.settings, settings):
+            _release(connect, store, store.ledger.settings or settings, report)
+            if report.failures:
+                return
+        if store.ledger.settings != settings:
+            store.ledger.settings = settings
+            store.save_ledger()
+
+        in_force = settings.model_copy(update={"enable": Enable()}) if paused else settings
+        result = run_cycle(connect(in_force), store, in_force)
+        report.outcomes += result.outcomes
+        report.notices += result.notices
+
+        snapshot = result.snapshot
+        mode: Mode = "paused" if paused else "observing" if settings.enable == Enable() else "steering"
+        reasons = explain(snapshot, result.memory, in_force)
+        status = Status(snapshot.now_s, mode, switches_off(settings), result.plan.standings, reasons)
+        _publish(in_force, snapshot, status)
+        # A job that cannot be edited harms only itself. Limits that cannot be moved harm everyone.
+        if not any(isinstance(failure.action, SetLimit) for failure in result.failures):
+            store.save_success(snapshot.now_s)
+
+
+def let_go(
+    connect: Connect,
+    settings: Settings | Path,
+    report: Report,
+    *,
+    pause: bool = False,
+    if_stale_s: int | None = None,
+    clear_limits: bool = False,
+) -> None:
+    """Undo everything. Given only the state file's path, it uses the settings of the last cycle."""
+    state_path = settings if isinstance(settings, Path) else settings.paths.state
+    with locked(state_path, LOCK_WAIT_S), _usable_store(state_path, report) as store:
+        last_s = store.succeeded_at_s
+        # A success in the future means that the clock jumped, and says nothing of now.
+        if if_stale_s is not None and last_s is not None and abs(time.time() - last_s) <= if_stale_s:
+            return
+        current = None if isinstance(settings, Path) else settings
+        last = store.ledger.settings
+        in_force = last if last and (not current or _places(last) != _places(current)) else current
+        if in_force is None:
+            raise FairpackError(f"{state_path} holds no earlier settings to fall back on.")
+        if pause:
+            store.ledger.paused = True
+            store.save_ledger()
+        _release(connect, store, in_force, report, clear_limits=clear_limits)
+        with suppress(OSError):  # A full disk must not make a finished release look failed.
+            publish_status(
+                in_force.paths.publish, Status(time.time(), "paused" if store.ledger.paused else "released")
+            )
+        if pause and store.file is None:
+            raise FairpackError("All is put back, but the pause is not saved. Remove the cron line instead.")
+
+
+def resume(settings: Settings) -> bool:
+    """Returns whether it was paused."""
+    with locked(settings.paths.state, LOCK_WAIT_S), Store.salvaging(settings.paths.state) as store:
+        was_paused, store.ledger.paused = store.ledger.paused, False
+        store.save_ledger()
+    return was_paused
+
+
+def look(cluster: Cluster, settings: Settings) -> tuple[Snapshot, Memory, list[str]]:
+    """What the next cycle would decide from, and notices. Writes nothing, anywhere."""
+    snapshot = cluster.read()
+    try:
+        store, notices = Store(settings.paths.state, as_copy=True), []
+    except StateError as error:
+        store, notices = Store(), [f"{error} This takes no account of earlier cycles."]
+    with store:
+        notices += reconcile(store.ledger, snapshot)[1]
+        if store.ledger.paused:
+            notices.append("fairpack is paused, and changes nothing until `fairpack resume`.")
+        return snapshot, recall(store, snapshot), notices
+
+
+def switches_off(settings: Settings) -> tuple[str, ...]:
+    return tuple(switch for switch, is_on in settings.enable if not is_on)
+
+
+def _places(settings: Settings) -> object:
+    """Where fairpack's changes are to be found."""
+    return settings.limits, settings.paths.publish
+
+
+def _gives_something_up(old: Settings | None, new: Settings) -> bool:
+    """Whether new settings would leave changes behind that no cycle looks after."""
+    if old is None or old.enable == Enable():
+        return False
+    turned_off = set(switches_off(new)) - set(switches_off(old))
+    return bool(turned_off - {"requeues"}) or _places(old) != _places(new)
+
+
+def _release(
+    connect: Connect, store: Store, settings: Settings, report: Report, *, clear_limits: bool = False
+) -> None:
+    # First, so that the plugin types no job behind our back.
+    try:
+        (settings.paths.publish / TABLE_NAME).unlink(missing_ok=True)
+    except OSError as error:
+        report.notices.append(f"Cannot remove {error.filename}: {error.strerror}. It will expire instead.")
+    outcomes, notices = release(connect(settings), store, time.time(), clear_limits=clear_limits)
+    report.outcomes += outcomes
+    report.notices += notices
+
+
+def _usable_store(path: Path, report: Report) -> Store:
+    """The state file or, if that cannot be written, what can be read of it. A release must go ahead."""
+    try:
+        with ExitStack() as on_error:
+            store = on_error.enter_context(Store.salvaging(path))
+            store.save_ledger()
+            on_error.pop_all()
+    except StateError as error:
+        report.notices.append(f"{error} Going on without saving anything.")
+        return Store(path, as_copy=True)
+    report.notices += store.notices
+    return store
+
+
+def _publish(settings: Settings, snapshot: Snapshot, status: Status) -> None:
+    folder = settings.paths.publish
+    try:
+        make_public_folder(folder)
+        if settings.enable.gres_edits:
+            write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
+        else:
+            (folder / TABLE_NAME).unlink(missing_ok=True)
+        publish_status(folder, status, snapshot)
+    except OSError as error:
+        raise FairpackError(f"Cannot publish in {folder}: {error.strerror}. Check paths.publish.") from None

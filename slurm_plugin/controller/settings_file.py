@@ -1,0 +1,61 @@
+"""Loading the settings file."""
+
+import re
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from slurm_plugin.controller.inputs import read_text, refusal
+from slurm_plugin.model import locations
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.settings import Settings
+
+MAX_SETTINGS_MIB = 1
+
+
+def load_settings(path: Path) -> Settings:
+    text = read_text(path, MAX_SETTINGS_MIB)
+    try:
+        settings = Settings.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise FairpackError(f"{path} is not valid TOML: {error}.{_at_fault(text, error)}") from None
+    except ValidationError as error:
+        raise refusal(path, error, Settings.model_json_schema()) from None
+    except (RecursionError, ValueError):
+        raise FairpackError(f"{path} is nested too deeply, or holds too long a number.") from None
+
+    for key, value in settings.paths:
+        if value is not None and not value.is_absolute():
+            raise FairpackError(
+                f'{path}: paths.{key} must begin with "/", since cron runs in another folder.'
+            )
+    enable = settings.enable
+    if enable.requeues and not (enable.limits and enable.gres_edits and enable.ordering):
+        raise FairpackError(
+            f"{path}: enable.requeues needs enable.limits, enable.gres_edits and enable.ordering, or the "
+            "freed GPUs could go to any job. Turn those on, or this off."
+        )
+    return settings
+
+
+def guess_state_path(path: Path) -> Path:
+    """Where a settings file that does not load keeps its state, so that the watchdog still works."""
+    with suppress(FairpackError):
+        if line := re.search(r"""^\s*(?:paths\.)?state\s*=\s*["'](/.+?)["']""", read_text(path, 1), re.M):
+            return Path(line[1])
+    return Path(locations.STATE_FILE)
+
+
+def _at_fault(text: str, error: tomllib.TOMLDecodeError) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    advice = ""
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        advice = " Use straight quotes."
+    elif re.search(r"=\s*(true|false|yes|no|on|off)\b", line, re.I):
+        advice = " A switch is true or false, in lower case."
+    elif re.search(r"""=\s*[^\s"'\[{]*[A-Za-z/]""", line):
+        advice = ' Text and lengths of time go in quotes, as in round = "15m".'
+    return f" The line is `{line.strip()[:80]}`.{advice}"

@@ -1,0 +1,52 @@
+"""Actions in words. The preview, the journal and error messages all show them this way."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from slurm_plugin.controller.outcome import Outcome
+from slurm_plugin.controller.plain import plain
+from slurm_plugin.model.durations import format_duration
+from slurm_plugin.model.job import Steering
+from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
+from slurm_plugin.report.tables import print_table
+
+HEADERS = ("Change", "Old", "New", "Reason")
+_KINDS = {SetLimit: "limit", EditJob: "edit", Requeue: "requeue"}
+
+
+def action_row(action: Action) -> tuple[str, str, str, str]:
+    if isinstance(action, SetLimit):
+        old, new = ("no limit" if gpus is None else str(gpus) for gpus in (action.old, action.new))
+        return f"limit {action.account} {action.gpu_type}", old, new, action.reason
+    pairs = [pair for pair in zip(_words(action.old), _words(action.new), strict=True) if pair[0] != pair[1]]
+    old, new = (", ".join(pair[side] for pair in pairs) for side in (0, 1))
+    return f"{_KINDS[type(action)]} job {action.job_id}", old, new, action.reason
+
+
+def action_json(action: Action) -> dict[str, Any]:
+    return {"kind": _KINDS[type(action)], **plain(action)}
+
+
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return {**action_json(outcome.action), "result": outcome.result, "detail": outcome.detail}
+
+
+def result_words(outcome: Outcome) -> str:
+    return f"{outcome.result}: {outcome.detail}" if outcome.detail else outcome.result
+
+
+def print_actions(actions: Iterable[Action]) -> None:
+    print_table(HEADERS, map(action_row, actions))
+
+
+def print_outcomes(outcomes: Iterable[Outcome]) -> None:
+    print_table([*HEADERS, "Result"], ([*action_row(o.action), result_words(o)] for o in outcomes))
+
+
+def _words(steering: Steering) -> tuple[str, str, str]:
+    limit_s = steering.time_limit_s
+    return (
+        steering.gpu_type or "any type",
+        "no time limit" if limit_s is None else f"time {format_duration(limit_s)}",
+        f"SiteFactor {steering.site_factor}",
+    )

@@ -1,0 +1,177 @@
+"""A small cluster that keeps Slurm's rules for writes, and fails on cue."""
+
+from dataclasses import replace
+
+from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Request, State, Steering
+
+HOUR_S = 3600
+SPEEDS = {"a100": 2.2, "t4": 0.5}
+
+
+class Killed(BaseException):
+    """The controller's process is gone."""
+
+
+class FakeCluster:
+    """One node of each type. `on_call(name, moment)` runs before and after each call, and may raise."""
+
+    def __init__(self, gpus_per_type=4):
+        self.now_s = 1_000_000.0
+        self.gpus_per_type = gpus_per_type
+        self.jobs = {}
+        self.limits = {}
+        self.release = (24, 11)
+        self.private = {}
+        self.slow_to_stop = False
+        self.calls = []
+        self.writes = []
+        self.on_call = lambda name, moment: None
+
+    def add(self, job_id, account="lab-a", *, on=None, gpus=1, user="", **directives):
+        self.jobs[job_id] = Job(
+            job_id,
+            account,
+            Request(gpus, gpus_per_node=gpus, partitions=("gpu",)),
+            Steering(on, HOUR_S),
+            HOUR_S,
+            user=user,
+            directives=Directives(**directives),
+            eligible_s=self.now_s - 60,
+        )
+        if on:
+            self.start(job_id, on)
+            self.change(job_id, start_s=self.now_s - 1200)
+
+    def change(self, job_id, **fields):
+        self.jobs[job_id] = replace(self.jobs[job_id], **fields)
+
+    def start(self, job_id, gpu_type):
+        holding = Holding(gpu_type, gpu_type, self.jobs[job_id].request.gpus)
+        self.change(job_id, state=State.RUNNING, start_s=self.now_s, holdings=(holding,))
+
+    def requeue(self, job_id, obstacle=None):
+        job = self.jobs[job_id]
+        ran_on = job.holdings[0].gpu_type
+        self.change(
+            job_id, state=State.FINISHING, restarts=job.restarts + 1, obstacle=obstacle, ran_on=ran_on
+        )
+        if not self.slow_to_stop:
+            self.finish_stopping(job_id)
+
+    def finish_stopping(self, job_id):
+        self.change(job_id, state=State.PENDING, holdings=(), start_s=None, eligible_s=self.now_s)
+
+    def schedule(self):
+        waiting = [job for job in self.jobs.values() if job.state is State.PENDING and not job.obstacle]
+        for job in sorted(waiting, key=lambda job: -job.steering.site_factor):
+            for gpu_type in [job.steering.gpu_type] if job.steering.gpu_type else SPEEDS:
+                limit = self.limits.get(job.account, {}).get(job.steering.gpu_type, self.gpus_per_type)
+                room = min(self.gpus_per_type - self.used(gpu_type), limit - self.used(gpu_type, job.account))
+                if job.request.gpus <= room:
+                    self.start(job.id, gpu_type)
+                    break
+
+    def used(self, gpu_type, account=None):
+        held = (h for job in self.jobs.values() if account in (None, job.account) for h in job.holdings)
+        return sum(holding.gpus for holding in held if holding.gpu_type == gpu_type)
+
+    def held(self):
+        return {job.id for job in self.jobs.values() if job.obstacle is Obstacle.HELD}
+
+    def read(self):
+        self._call("read")
+        nodes = tuple(
+            Node(kind, {kind: self.gpus_per_type}, {kind: self.gpus_per_type - self.used(kind)})
+            for kind in SPEEDS
+        )
+        return Snapshot(
+            self.now_s,
+            {kind: GpuType(kind, speed, 16_000) for kind, speed in SPEEDS.items()},
+            nodes,
+            {"gpu": Partition("gpu", frozenset(SPEEDS), is_default=True)},
+            {"root": Account("root")} | {name: Account(name, "root") for name in ("lab-a", "lab-b")},
+            tuple(replace(job, priority=1 + job.steering.site_factor) for job in self.jobs.values()),
+            limits=self._limits(),
+            slurm_release=self.release,
+            **self.private,
+        )
+
+    def read_jobs(self, job_ids):
+        self._call("read_jobs")
+        return {job_id: self.jobs[job_id] for job_id in job_ids if job_id in self.jobs}
+
+    def await_pending(self, job_ids, timeout_s):
+        return self.read_jobs(job_ids)
+
+    def read_limits(self):
+        self._call("read_limits")
+        return self._limits()
+
+    def set_limits(self, changes):
+        for change in changes:
+            self._write("set_limit", change.account, self._set_limit, change)
+
+    def steer(self, job, steering):
+        self._write("steer", job.id, self._steer, job.id, steering)
+
+    def signal(self, job, signal_name):
+        self._write("signal", job.id, lambda: None)
+
+    def requeue_held(self, job):
+        self._write("requeue_held", job.id, self._requeue_held, job.id)
+
+    def resume(self, job):
+        self._write("resume", job.id, lambda: job.id in self.jobs and self.change(job.id, obstacle=None))
+
+    def _limits(self):
+        return {account: dict(by_type) for account, by_type in self.limits.items() if by_type}
+
+    def _set_limit(self, change):
+        by_type = self.limits.setdefault(change.account, {})
+        by_type[change.gpu_type] = change.new
+        if change.new is None:
+            del by_type[change.gpu_type]
+        if not by_type:
+            del self.limits[change.account]
+
+    def _steer(self, job_id, steering):
+        job = self.jobs.get(job_id)
+        if job is None or (job.state is not State.PENDING and steering.gpu_type != job.steering.gpu_type):
+            raise ClusterError("Job is no longer pending execution")
+        self.change(job_id, steering=steering)
+
+    def _requeue_held(self, job_id):
+        if job_id in self.jobs and self.jobs[job_id].state is State.RUNNING:
+            self.requeue(job_id, Obstacle.HELD)
+
+    def _call(self, name):
+        self.calls.append(name)
+        self.on_call(name, "before")
+
+    def _write(self, name, target, effect, *arguments):
+        self._call(name)
+        effect(*arguments)
+        self.writes.append((name, target))
+        self.on_call(name, "after")
+
+    def once(self, name, event, moment="before"):
+        """Have something happen at the next such call."""
+
+        def on_call(*call):
+            if call == (name, moment):
+                self.on_call = lambda name, moment: None
+                event()
+
+        self.on_call = on_call
+
+    def recover(self):
+        self.on_call = lambda name, moment: None
+
+
+def raising(error):
+    def event(*_):
+        raise error
+
+    return event

@@ -1,0 +1,280 @@
+"""Whole commands with the real policy: the lock, the watchdog, pausing, damage, and what is published."""
+
+import os
+import pwd
+import random
+import resource
+import signal
+import stat
+import struct
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from slurm_plugin.controller import operate
+from slurm_plugin.controller.cycle import run_cycle
+from slurm_plugin.controller.lock import BusyError
+from slurm_plugin.controller.outcome import Result
+from slurm_plugin.controller.release import release
+from slurm_plugin.controller.status import keeps_access_lists, read_status
+from slurm_plugin.controller.store import Store, spare_path
+from slurm_plugin.model.errors import ClusterError, FairpackError
+from slurm_plugin.model.job import State, Steering
+from slurm_plugin.model.settings import Enable, Limits
+from tests.controller.fake import HOUR_S, FakeCluster, Killed, raising
+
+FOUND = {"lab-a": {"a100": 4}}
+
+
+@pytest.fixture
+def fake():
+    """lab-a fills the cluster, and both accounts wait."""
+    fake = FakeCluster()
+    fake.now_s = time.time()
+    fake.limits = {"lab-a": {"a100": 4}}
+    for index in range(8):
+        fake.add(f"1{index}", on="a100" if index < 4 else "t4", movable=True, user="root")
+        fake.add(f"2{index}", user="root")
+        fake.add(f"3{index}", "lab-b", user="nobody")
+    return fake
+
+
+def run(fake, settings):
+    report = operate.Report()
+    operate.run(lambda _: fake, settings, report)
+    return report
+
+
+def let_go(fake, settings, **options):
+    report = operate.Report()
+    operate.let_go(lambda _: fake, settings, report, **options)
+    return report
+
+
+def steered(fake, settings):
+    run(fake, settings)
+    assert not is_as_found(fake)
+    assert has_table(settings)
+
+
+def is_as_found(fake):
+    waiting = {job.steering for job in fake.jobs.values() if job.state is State.PENDING}
+    return fake.limits == FOUND and waiting <= {Steering(None, HOUR_S)} and not fake.held()
+
+
+def has_table(settings):
+    return (settings.paths.publish / "table.txt").exists()
+
+
+def changed(settings, **sections):
+    return settings.model_copy(update=sections)
+
+
+def test_observing_publishes_the_status_but_no_table_and_writes_nothing(fake, settings):
+    run(fake, changed(settings, enable=Enable()))
+    status = read_status(settings.paths.publish)
+    assert (fake.writes, has_table(settings), status.mode) == ([], False, "observing")
+    assert set(status.reasons) == set(fake.jobs)
+
+
+def test_published_files_are_readable_by_all_and_the_state_by_its_owner_whatever_the_umask(fake, settings):
+    before = os.umask(0o077)
+    try:
+        run(fake, settings)
+    finally:
+        os.umask(before)
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in settings.paths.state.parent.rglob("*")}
+    assert modes == {
+        **dict.fromkeys(["state.db", "state.db.lock", "state.db.ledger.json"], 0o600),
+        "public": 0o755,
+        "table.txt": 0o644,
+        "status.json": 0o644,
+    }
+
+
+def test_a_second_cycle_at_the_same_time_does_nothing(fake, settings):
+    def second_cycle():
+        calls = len(fake.calls)
+        with pytest.raises(BusyError):
+            run(fake, settings)
+        refused.append(len(fake.calls) == calls)
+
+    refused = []
+    fake.once("requeue_held", second_cycle)
+    run(fake, settings)
+    assert refused == [True]
+
+
+def test_a_pause_puts_all_back_and_lasts_until_resume(fake, settings):
+    steered(fake, settings)
+    let_go(fake, settings, pause=True)
+    assert is_as_found(fake)
+    fake.writes.clear()
+    run(fake, settings)
+    assert (fake.writes, has_table(settings), read_status(settings.paths.publish).mode) == (
+        [],
+        False,
+        "paused",
+    )
+    assert operate.resume(settings)
+    steered(fake, settings)
+
+
+def test_the_watchdog_sleeps_while_cycles_succeed(fake, settings):
+    steered(fake, settings)
+    fake.calls.clear()
+    assert let_go(fake, settings, if_stale_s=900) == operate.Report()
+    assert (fake.calls, has_table(settings)) == ([], True)
+
+
+@pytest.mark.parametrize("clock_s", [-HOUR_S, HOUR_S], ids=["old success", "success in the future"])
+def test_the_watchdog_lets_go_once_when_cycles_fail(fake, settings, clock_s):
+    fake.now_s += clock_s
+    steered(fake, settings)
+    assert let_go(fake, settings, if_stale_s=900).outcomes
+    assert (is_as_found(fake), has_table(settings)) == (True, False)
+    assert let_go(fake, settings, if_stale_s=900) == operate.Report()
+
+
+def test_a_cycle_whose_limits_are_refused_is_no_success(fake, settings):
+    fake.once("set_limit", raising(ClusterError("Access denied")))
+    assert run(fake, settings).failures
+    with Store(settings.paths.state) as store:
+        assert store.succeeded_at_s is None
+
+
+def test_held_jobs_are_released_even_while_the_full_read_fails(fake, settings):
+    fake.once("requeue_held", raising(Killed()), "after")
+    with pytest.raises(Killed):
+        run(fake, settings)
+    assert fake.held()
+    fake.once("read", raising(ClusterError("slurmdbd is down")))
+    with pytest.raises(ClusterError):
+        let_go(fake, settings)
+    assert not fake.held()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda path: path.write_bytes(b"not a database" * 999), id="overwritten"),
+        pytest.param(lambda path: path.write_bytes(path.read_bytes()[:5000]), id="cut short"),
+        pytest.param(lambda path: path.write_bytes(b""), id="emptied"),
+        pytest.param(lambda path: path.unlink(), id="deleted"),
+    ],
+)
+@pytest.mark.parametrize("cycle_first", [False, True])
+def test_limits_and_holds_outlive_a_damaged_state_file(fake, settings, damage, cycle_first):
+    fake.once("requeue_held", raising(Killed()), "after")
+    with pytest.raises(Killed):
+        run(fake, settings)
+    damage(settings.paths.state)
+    if cycle_first:
+        assert not run(fake, settings).failures
+        assert not fake.held()
+    let_go(fake, settings)
+    assert is_as_found(fake)
+
+
+def test_with_all_state_lost_jobs_are_still_put_back_and_limits_can_be_cleared(fake, settings):
+    steered(fake, settings)
+    settings.paths.state.write_bytes(b"junk" * 999)
+    spare_path(settings.paths.state).unlink()
+    assert "--clear-limits" in let_go(fake, settings).notices[-1]
+    assert {job.steering.site_factor for job in fake.jobs.values()} == {0}
+    let_go(fake, settings, clear_limits=True)
+    assert fake.limits == {}
+
+
+@contextmanager
+def no_room_to_write():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+def test_on_a_full_disk_a_cycle_writes_nothing_and_a_release_still_works(fake, settings):
+    steered(fake, settings)
+    fake.writes.clear()
+    fake.now_s += 120
+    fake.add("40", "lab-b")
+    with no_room_to_write():
+        with pytest.raises(FairpackError, match="Cannot use the state file"):
+            run(fake, settings)
+        writes = list(fake.writes)
+        let_go(fake, settings)
+    assert writes == []
+    assert is_as_found(fake)
+
+
+def test_turning_the_switches_off_puts_all_back(fake, settings):
+    steered(fake, settings)
+    run(fake, changed(settings, enable=Enable()))
+    assert (is_as_found(fake), has_table(settings)) == (True, False)
+
+
+def test_moving_the_limits_first_puts_them_back_in_the_old_place(fake, settings):
+    steered(fake, settings)
+    elsewhere = FakeCluster()
+    moved = changed(settings, limits=Limits(on="association"))
+    operate.run(lambda used: fake if used.limits.on == "qos" else elsewhere, moved, operate.Report())
+    assert is_as_found(fake)
+
+
+def test_private_jobs_are_told_only_to_their_owners(fake, settings):
+    fake.private = {"private_jobs": True, "private_usage": True}
+    run(fake, settings)
+    folder = settings.paths.publish
+    for_all = [path for path in folder.rglob("*.json") if path.stat().st_mode & stat.S_IROTH]
+    assert for_all == [folder / "status.json"]
+    assert "lab-" not in for_all[0].read_text()
+    assert set(read_status(folder).reasons) == set(fake.jobs)
+    if keeps_access_lists(folder):
+        uid = pwd.getpwnam("nobody").pw_uid
+        own = folder / "users" / f"{uid}.json"
+        assert ('"30"' in own.read_text(), "lab-a" in own.read_text()) == (True, False)
+        assert struct.pack("<HHI", 2, 4, uid) in os.getxattr(own, "system.posix_acl_access")
+
+
+def test_a_long_run_with_random_faults_loses_no_job_and_no_ceiling(settings):
+    chance = random.Random(7)
+    fake, store = FakeCluster(), Store()
+    fake.limits = {"lab-a": {"a100": 4}}
+    alive, restarts = set(), 0
+
+    def fault(name, moment):
+        if chance.random() < 0.02:
+            raise chance.choice([Killed(), ClusterError("timed out")])
+
+    for cycle in range(300):
+        fake.now_s += 300
+        if len(alive) < 14:
+            account = "lab-a" if cycle // 30 % 2 else "lab-b"
+            fake.add(str(cycle), account, movable=True, signal=chance.choice([None, "USR1"]), grace_s=60)
+            alive.add(str(cycle))
+        running = [job for job in fake.jobs.values() if job.state is State.RUNNING]
+        if running and chance.random() < 0.4:
+            ended = fake.jobs.pop(chance.choice(running).id)
+            alive.remove(ended.id)
+            restarts += ended.restarts
+        fake.on_call = fault
+        with suppress(Killed, ClusterError):
+            result = run_cycle(fake, store, settings)
+            assert (result.memory.ceilings, result.notices) == (FOUND, ())
+            if all(outcome.result is not Result.FAILED for outcome in result.outcomes):
+                assert not fake.held()
+        fake.schedule()
+        assert set(fake.jobs) == alive
+        assert all(job.restarts <= settings.moves.max_restarts for job in fake.jobs.values())
+
+    fake.recover()
+    release(fake, store, fake.now_s + 300)
+    release(fake, store, fake.now_s + 600)
+    assert restarts > 10
+    assert is_as_found(fake)
