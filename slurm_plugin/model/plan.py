@@ -52,6 +52,7 @@ class Standing:
     used: int
     waiting: int  # in jobs that could use this type
     borrowed: int
+    throughput: float = 0.0  # of the share, in GPUs of its jobs' fastest types
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,6 +103,7 @@ def _standings(schedule: Schedule) -> tuple[Standing, ...]:
             used[slot],
             waiting[slot],
             max(used[slot] - granted.get(slot, 0), 0),
+            schedule.grants.throughputs.get(slot, 0.0),
         )
         for account in sorted({account for account, _ in (*shares, *used)})
         for slot in ((account, gpu_type) for gpu_type in sorted(schedule.snapshot.gpu_types))

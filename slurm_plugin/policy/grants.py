@@ -21,6 +21,7 @@ class Grants:
     """Throughput is counted in GPUs of each job's fastest type."""
 
     shares: Mapping[Slot, float]
+    throughputs: Mapping[Slot, float]
     gpus: Mapping[Slot, int]
     entitled: Mapping[str, float]  # the throughput of an account's share
     target: Mapping[str, float]  # the same, with its balance repaid
@@ -45,11 +46,13 @@ def carry_forward(memory: Memory, now_s: float, settings: Settings) -> Memory:
 def grant(demand: Demand, memory: Memory, settings: Settings) -> Grants:
     by_tenant = fair_shares(demand.capacity, [kind.tenant for kind in demand.kinds], settings.shares.mode)
     shares: dict[Slot, float] = defaultdict(float)
+    throughputs: dict[Slot, float] = defaultdict(float)
     entitled: dict[str, float] = defaultdict(float)
     for kind in demand.kinds:
         for gpu_type, speed in kind.speeds.items():
             gpus = by_tenant[kind.tenant.name].get(gpu_type, 0.0)
             shares[kind.account, gpu_type] += gpus
+            throughputs[kind.account, gpu_type] += gpus * speed
             entitled[kind.account] += gpus * speed
     target = {
         account: max(
@@ -65,7 +68,7 @@ def grant(demand: Demand, memory: Memory, settings: Settings) -> Grants:
         for account, gpus in largest_remainders(adjusted, math.ceil(sum(claims.values()) - 1e-4)).items():
             whole_gpus[account, gpu_type] = gpus
         prices[gpu_type] = _mean_speed(demand, gpu_type) * (sum(claims.values()) / capacity) ** 2
-    return Grants(dict(shares), whole_gpus, dict(entitled), target, prices)
+    return Grants(dict(shares), dict(throughputs), whole_gpus, dict(entitled), target, prices)
 
 
 def _mean_speed(demand: Demand, gpu_type: str) -> float:

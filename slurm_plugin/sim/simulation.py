@@ -1,0 +1,137 @@
+"""The event loop: arrivals, ends, Slurm's passes and the real controller's cycles."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from slurm_plugin.controller.cycle import CycleResult, run_cycle
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.settings import Profile, Settings
+from slurm_plugin.sim.cluster import SimulatedCluster
+from slurm_plugin.sim.scenario import Run, Scenario, Timing
+from slurm_plugin.sim.scheduler import backfill, main_pass
+from slurm_plugin.sim.slurmctld import Slurmctld
+
+Policy = Literal["stock", "fairpack"]
+
+LONGEST_STANDSTILL_S = 30 * 86400
+
+
+@dataclass(frozen=True)
+class Setup:
+    policy: Policy = "fairpack"
+    movable_fraction: float = 0.0
+    until_s: float = math.inf
+    settings: Settings = field(default_factory=lambda: Settings().with_all_enabled())
+    timing: Timing = field(default_factory=Timing)
+    skips_quiet_cycles: bool = True  # those that the last plan says would be empty
+
+
+@dataclass
+class History:
+    runs: list[Run] = field(default_factory=list)
+    unfinished: set[str] = field(default_factory=set)  # when it was stopped early
+    timed_out: set[str] = field(default_factory=set)
+    cycles: int = 0
+    slowest_decision_s: float = 0.0
+
+
+def simulate(
+    scenario: Scenario,
+    setup: Setup,
+    on_cycle: Callable[[CycleResult], None] = lambda cycle: None,
+    on_progress: Callable[[int], None] = lambda jobs_ended: None,
+) -> History:
+    timing, slurm, history = setup.timing, Slurmctld(scenario, setup.timing), History()
+    arrivals = deque(sorted(scenario.jobs, key=lambda job: job.arrival_s))
+    seen_by_main = seen_by_backfill = 0
+    with Store() as store:
+        controller = (
+            _Controller(slurm, store, setup, history, on_cycle) if setup.policy == "fairpack" else None
+        )
+        next_cycle_s = 0.0 if controller else math.inf
+        next_priority_s = busy_s = 0.0
+        while arrivals or slurm.pending or slurm.running:
+            next_backfill_s = (
+                _next_tick_s(slurm.now_s, timing.backfill_s)
+                if seen_by_backfill != slurm.version
+                else math.inf
+            )
+            next_arrival_s = arrivals[0].arrival_s if arrivals else math.inf
+            now_s = min(next_arrival_s, slurm.next_end_s(), next_backfill_s, next_cycle_s, next_priority_s)
+            slurm.now_s = min(now_s, setup.until_s)
+            if now_s > setup.until_s:
+                break
+            slurm.end_due_jobs()
+            while arrivals and arrivals[0].arrival_s <= now_s:
+                spec = arrivals.popleft()
+                slurm.submit(spec, controller.cluster.plugin_type(spec) if controller else spec.named_type)
+            if now_s == next_priority_s:
+                slurm.recalculate_priorities()
+                next_priority_s += timing.priority_s
+                on_progress(len(scenario.jobs) - len(arrivals) - len(slurm.pending) - len(slurm.running))
+            if seen_by_main != slurm.version:
+                main_pass(slurm)
+            if now_s == next_backfill_s:
+                backfill(slurm)
+                seen_by_backfill = slurm.version
+            seen_by_main = slurm.version
+            if controller and now_s == next_cycle_s:
+                controller.cycle()
+                next_cycle_s += timing.cycle_s
+                if seen_by_main != slurm.version:
+                    main_pass(slurm)
+                    seen_by_main = slurm.version
+            if slurm.running or not slurm.pending:
+                busy_s = now_s
+            elif now_s - busy_s > LONGEST_STANDSTILL_S:
+                raise FairpackError(f"Job {next(iter(slurm.pending))} never starts on an empty cluster.")
+    history.runs = [*slurm.runs, *map(slurm.run_so_far, slurm.running.values())]
+    history.unfinished = {*slurm.pending, *slurm.running, *(job.id for job in arrivals)}
+    history.timed_out = set(slurm.timed_out)
+    return history
+
+
+def _next_tick_s(now_s: float, period_s: float) -> float:
+    """Half a period out of step with the cycles, as Slurm's timer and cron have nothing in common."""
+    return (math.floor(now_s / period_s - 0.5) + 1.5) * period_s
+
+
+class _Controller:
+    """Cron's part. The scenario's speeds reach the controller as the profiles in its settings."""
+
+    def __init__(
+        self,
+        slurm: Slurmctld,
+        store: Store,
+        setup: Setup,
+        history: History,
+        on_cycle: Callable[[CycleResult], None],
+    ) -> None:
+        speeds = slurm.scenario.believed_speeds or slurm.scenario.speeds
+        profiles = {name: Profile.model_construct(speeds=dict(by_type)) for name, by_type in speeds.items()}
+        self._settings = setup.settings.model_copy(update={"profiles": profiles})
+        self.cluster = SimulatedCluster(slurm, self._settings, setup.movable_fraction)
+        self._slurm, self._store, self._setup, self._history, self._on_cycle = (
+            slurm,
+            store,
+            setup,
+            history,
+            on_cycle,
+        )
+        self._quiet_version, self._quiet_until_s = -1, 0.0
+
+    def cycle(self) -> None:
+        self._history.cycles += 1
+        if self._slurm.version == self._quiet_version and self._slurm.now_s < self._quiet_until_s:
+            return
+        result = run_cycle(self.cluster, self._store, self._settings)
+        if result.failures:
+            raise FairpackError(f"The simulated Slurm refused an action: {result.failures[0].detail}")
+        self._history.slowest_decision_s = max(self._history.slowest_decision_s, result.decision_cpu_s)
+        if self._setup.skips_quiet_cycles and not result.plan.deferred:
+            self._quiet_version, self._quiet_until_s = self._slurm.version, result.plan.quiet_until_s
+        self._on_cycle(result)
