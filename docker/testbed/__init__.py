@@ -1,0 +1,9 @@
+"""A real Slurm cluster in Docker, with stand-in GPUs.
+
+It is one level down so that the folder docker/ never becomes a package, which would hide the docker SDK.
+"""
+
+from testbed.cluster import ADMIN, Testbed, wait_until
+from testbed.recipe import Recipe
+
+__all__ = ["ADMIN", "Recipe", "Testbed", "wait_until"]

@@ -1,0 +1,140 @@
+"""What a test cluster is made of, and its configuration files."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+MOUNTED_CHECKOUT = "/opt/fairpack"
+
+ADMIN = "fairpack"  # runs the controller: a Slurm Admin, and not root
+ACCOUNT_OF = {"user-a": "lab-a", "user-b": "lab-b", "user-c": "lab-c"}
+
+SIX_NODES = {f"n{index}": {kind: 4} for index, kind in enumerate(["a100"] * 2 + ["v100"] * 2 + ["t4"] * 2, 1)}
+
+SETTINGS = {
+    "ClusterName": "testbed",
+    "SlurmctldHost": "head",
+    "SlurmUser": "slurm",
+    "StateSaveLocation": "/run/slurm/state",
+    "SlurmdSpoolDir": "/var/lib/slurm/slurmd",
+    "SlurmctldPidFile": "/run/slurm/slurmctld.pid",
+    "SlurmctldLogFile": "/var/log/slurm/slurmctld.log",
+    "SlurmdLogFile": "/var/log/slurm/slurmd.log",
+    "ProctrackType": "proctrack/linuxproc",
+    "TaskPlugin": "task/none",
+    "MpiDefault": "none",
+    "MailProg": "/bin/true",
+    "SlurmdParameters": "config_overrides",
+    "ReturnToService": "2",
+    "KillWait": "5",
+    "MaxArraySize": "10001",
+    "MaxJobCount": "60000",
+    "SelectType": "select/cons_tres",
+    "SelectTypeParameters": "CR_Core_Memory",
+    "DefMemPerCPU": "100",
+    "GresTypes": "gpu",
+    "PriorityType": "priority/multifactor",
+    "PriorityWeightFairshare": "10000",
+    "PriorityWeightAge": "1000",
+    "PriorityWeightQOS": "10000",
+    "AccountingStorageType": "accounting_storage/slurmdbd",
+    "AccountingStorageHost": "head",
+    "AccountingStorageEnforce": "limits,qos",
+}
+FAST_SCHEDULER = "sched_interval=1,bf_interval=1,batch_sched_delay=0,sched_min_interval=0"
+
+SLURMDBD_CONF = """\
+DbdHost=localhost
+SlurmUser=slurm
+PidFile=/run/slurm/slurmdbd.pid
+LogFile=/var/log/slurm/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=localhost
+StorageUser=slurm
+"""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # These can change on a running cluster.
+    partitions: Literal["mixed", "per-type"] = "mixed"  # "gpu"; or "a100", "v100" and "t4"
+    fast_scheduler: bool = True  # False leaves Slurm's default intervals
+    plugin: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)  # added to slurm.conf, or in place of ours
+    extra_lines: tuple[str, ...] = ()  # for slurm.conf, such as more partitions
+
+    # These cannot.
+    suite: str = os.environ.get("FAIRPACK_TEST_SUITE", "trixie")
+    nodes: Mapping[str, Mapping[str, int]] = field(default_factory=lambda: SIX_NODES)  # type "" is untyped
+    shards_per_gpu: int = 0
+    managed_qos: bool = True  # each account has its fp-ACCOUNT as the default QoS, and may use normal too
+    mounts: Mapping[str, str] = field(default_factory=dict)  # host path to container path, read-only
+    image_steps: str = ""  # more Dockerfile lines
+
+    @property
+    def gpu_types(self) -> list[str]:
+        return list(dict.fromkeys(kind for gpus in self.nodes.values() for kind in gpus if kind))
+
+    def slurm_conf(self) -> str:
+        tracked = ["gres/gpu", *(f"gres/gpu:{kind}" for kind in self.gpu_types)]
+        settings = SETTINGS | {"AccountingStorageTRES": ",".join(tracked)}
+        if self.shards_per_gpu:
+            settings |= {
+                "GresTypes": "gpu,shard",
+                "AccountingStorageTRES": ",".join([*tracked, "gres/shard"]),
+            }
+        if self.fast_scheduler:
+            settings["SchedulerParameters"] = FAST_SCHEDULER
+        if self.plugin:
+            settings["JobSubmitPlugins"] = "lua"
+        lines = [f"{key}={value}" for key, value in {**settings, **self.settings}.items()]
+        return "\n".join(
+            [*lines, *map(self._node_line, self.nodes), *self._partition_lines(), *self.extra_lines, ""]
+        )
+
+    def _node_line(self, name: str) -> str:
+        gpus = self.nodes[name]
+        gres = [":".join(filter(None, ["gpu", kind, str(count)])) for kind, count in gpus.items()]
+        if self.shards_per_gpu:
+            gres.append(f"shard:{self.shards_per_gpu * sum(gpus.values())}")
+        return (
+            f"NodeName={name} CPUs=32 Sockets=1 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=16000 "
+            f"Gres={','.join(gres)} Features={','.join(kind or 'untyped' for kind in gpus)}"
+        )
+
+    def _partition_lines(self) -> list[str]:
+        members = {"gpu": list(self.nodes)}
+        if self.partitions == "per-type":
+            members = {
+                kind: [name for name, gpus in self.nodes.items() if kind in gpus] for kind in self.gpu_types
+            }
+        return [
+            f"PartitionName={name} Nodes={','.join(nodes)} DefaultTime=60 Default={'NO' if index else 'YES'}"
+            for index, (name, nodes) in enumerate(members.items())
+        ]
+
+    def gres_conf(self) -> str:
+        lines = []
+        for name, gpus in self.nodes.items():
+            first = 0
+            for kind, count in gpus.items():
+                files = f"/dev/fakegpu[{first}-{first + count - 1}]"
+                lines.append(f"NodeName={name} Name=gpu File={files}" + (f" Type={kind}" if kind else ""))
+                first += count
+            if self.shards_per_gpu:
+                lines.append(f"NodeName={name} Name=shard Count={self.shards_per_gpu * first}")
+        return "\n".join([*lines, ""])
+
+
+def launchers() -> dict[str, str]:
+    """What pip would put on PATH for pyproject.toml's scripts, but running the mounted checkout."""
+    scripts = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["scripts"]
+    return {f"/usr/local/bin/{name}": _launcher(*target.split(":")) for name, target in scripts.items()}
+
+
+def _launcher(module: str, function: str) -> str:
+    return f"#!/usr/bin/python3\nimport sys\nfrom {module} import {function}\nsys.exit({function}())\n"

@@ -1,0 +1,48 @@
+"""Tests in this folder run on real Slurm. Each process keeps one cluster, and resets it for each test."""
+
+import os
+from pathlib import Path
+
+import docker
+import pytest
+from testbed import Recipe, Testbed
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.fixture(scope="session")
+def testbeds():
+    """Gives a clean cluster of a recipe. Only the latest stays up."""
+    try:
+        docker.from_env().ping()
+    except (docker.errors.DockerException, OSError) as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The cluster tests need Docker: {error}")
+    running = []
+
+    def clean_cluster(recipe):
+        if running and running[0][0] == recipe:
+            running[0][1].reset()
+        else:
+            if running:
+                running.pop()[1].down()
+            running.append((recipe, Testbed(recipe).__enter__()))
+        return running[0][1]
+
+    yield clean_cluster
+    if running:
+        running.pop()[1].down()
+
+
+@pytest.fixture
+def recipe():
+    """A module overrides this fixture for other nodes, mounts or packages."""
+    return Recipe()
+
+
+@pytest.fixture
+def cluster(testbeds, recipe):
+    return testbeds(recipe)
