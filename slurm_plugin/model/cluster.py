@@ -86,3 +86,4 @@ class Snapshot:
     private_jobs: bool = False  # PrivateData hides other users' jobs
     private_usage: bool = False  # PrivateData hides other accounts or their use
     needs_every_partition: bool = False  # EnforcePartLimits=ALL: a job must fit each one that it lists
+    cluster_name: str = ""

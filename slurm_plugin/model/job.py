@@ -29,6 +29,7 @@ class Exemption(StrEnum):
     HETEROGENEOUS = "heterogeneous"
     SEVERAL_TYPES = "several types"
     UNTYPED_NODES = "untyped nodes"  # it may use GPUs that have no type, so a type would shut it out
+    UNUSUAL_REQUEST = "unusual request"  # shards, or a form that fairpack cannot safely rewrite
 
 
 class Request(NamedTuple):
@@ -81,6 +82,19 @@ class Holding(NamedTuple):
     memory_mib: int = 0
 
 
+class Native(NamedTuple):
+    """Slurm's own words, kept to write a job back. Only the slurm package looks inside."""
+
+    gpu_fields: tuple[tuple[str, str], ...] = ()  # such as ("TresPerNode", "gres/gpu:2,gres/scratch:1")
+    admin_comment: str = ""
+    partitions: tuple[str, ...] = ()  # all that it lists, usable or not
+    truncated_logs: tuple[tuple[str, str], ...] = ()  # such as ("StdOut", path), if a restart would empty it
+    unlisted_tasks: str = ""  # the ids behind `more_tasks`, such as "7-99"
+
+
+NO_NATIVE = Native()
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     id: str  # as scontrol takes it: "12", or "12_3" for an array task
@@ -107,3 +121,4 @@ class Job:
     ran_on: str | None = None  # the GPU type of its last run, once it has been requeued
     holdings: tuple[Holding, ...] = ()
     more_tasks: int = 0  # further tasks of its array, in the same state, that are not listed singly
+    native: Native = NO_NATIVE
