@@ -56,6 +56,17 @@ class Standing:
 
 
 @dataclass(frozen=True, slots=True)
+class Entitlement:
+    """The shares, and what they were worked out from."""
+
+    terms: str  # the mode, the capacity and the accounts' weights
+    demands_gpus: Mapping[str, float]  # by kind of job
+    shares: Mapping[str, Mapping[str, float]]  # GPUs by account, then type
+    throughputs: Mapping[str, Mapping[str, float]]  # the same, in GPUs of the jobs' fastest types
+    prices: Mapping[str, float]  # what a GPU of each type is worth to the average job; less if some are spare
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """What `decide` needs from earlier cycles. Every field has a default, and is plain JSON."""
 
@@ -64,6 +75,7 @@ class Memory:
     leaving: tuple[str, ...] = ()  # jobs whose requeue has begun
 
     at_s: float | None = None
+    entitlement: Entitlement | None = None
     round_s: float | None = None  # when the grants last took in the balances
     # Throughput that each account is owed, in GPUs of its jobs' fastest types.
     balances_gpu_s: Mapping[str, float] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from slurm_plugin.policy.eating import CRUMB_GPUS, eat
 from slurm_plugin.policy.program import Floats, Indices, Problem, Program
 
 MAX_ROUNDS = 4
-ROWS_PER_TENANT = 4  # of the n * n envy rows few ever bind, so each pass adds only the worst broken
+ROWS_PER_PASS = 900  # of the n * n envy rows few ever bind, so each pass adds only the worst broken
 TOLERANCE = 1e-6
 
 
@@ -72,7 +72,7 @@ def _solve(problem: Problem, start: Floats, cutoffs: Floats) -> Floats | None:
     while (shares := program.solve()) is not None:
         envy = _value_at(problem, cutoffs, _bundles(problem, shares)) - problem.throughput(shares)[:, None]
         envy *= unchecked
-        worst = np.argsort(-envy, axis=1, kind="stable")[:, :ROWS_PER_TENANT]
+        worst = np.argsort(-envy, axis=1, kind="stable")[:, : 1 + ROWS_PER_PASS // len(envy)]
         envious, places = np.nonzero(np.take_along_axis(envy, worst, axis=1) > TOLERANCE)
         if not envious.size:
             break

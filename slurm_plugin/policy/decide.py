@@ -9,6 +9,7 @@ from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.admission import admit, line_up
 from slurm_plugin.policy.changes import changes
 from slurm_plugin.policy.demand import Demand, gather_demand
+from slurm_plugin.policy.entitlement import entitle
 from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
 from slurm_plugin.policy.moves import make_room
 from slurm_plugin.policy.options import Menu
@@ -30,6 +31,7 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
     )
     memory = replace(
         schedule.memory,
+        entitlement=schedule.grants.entitlement,
         shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
         promised=promises(schedule) if len(actions) == len(wanted) else {},
         reserved={gpu_type: held.job_id for gpu_type, held in schedule.reservations.items()},
@@ -46,7 +48,7 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
 def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
     memory = carry_forward(memory, snapshot.now_s, settings)
     demand = gather_demand(snapshot, memory, settings)
-    grants = grant(demand, memory, settings)
+    grants = grant(entitle(demand, memory.entitlement, settings.shares.mode), memory, settings)
     schedule, queues = _schedule(snapshot, memory, settings, demand, grants)
     if wiser := newly_stalled(schedule):
         return _schedule(snapshot, wiser, settings, demand, grants)
@@ -94,17 +96,13 @@ def _standings(schedule: Schedule) -> tuple[Standing, ...]:
     for (account, menu), gpus in by_menu.items():
         for gpu_type in menu.options:
             waiting[account, gpu_type] += gpus
-    shares, granted = schedule.grants.shares, schedule.grants.gpus
-    return tuple(
-        Standing(
-            *slot,
-            shares.get(slot, 0.0),
-            granted.get(slot, 0),
-            used[slot],
-            waiting[slot],
-            max(used[slot] - granted.get(slot, 0), 0),
-            schedule.grants.throughputs.get(slot, 0.0),
-        )
-        for account in sorted({account for account, _ in (*shares, *used)})
-        for slot in ((account, gpu_type) for gpu_type in sorted(schedule.snapshot.gpu_types))
-    )
+    entitlement, standings = schedule.grants.entitlement, []
+    for account in sorted({*entitlement.shares, *(account for account, _ in used)}):
+        for gpu_type in sorted(schedule.snapshot.gpu_types):
+            slot = account, gpu_type
+            granted = schedule.grants.gpus.get(slot, 0)
+            share = entitlement.shares.get(account, {}).get(gpu_type, 0.0)
+            throughput = entitlement.throughputs.get(account, {}).get(gpu_type, 0.0)
+            borrowed = max(used[slot] - granted, 0)
+            standings.append(Standing(*slot, share, granted, used[slot], waiting[slot], borrowed, throughput))
+    return tuple(standings)

@@ -1,23 +1,20 @@
 """The first stage: what each account holds and waits for, as OEF's tenants."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.job import Job, State
+from slurm_plugin.model.job import Exemption, Job, State
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.policy.options import Menu, Menus
-from slurm_plugin.policy.room import Room
+from slurm_plugin.policy.options import Menu, Menus, Pace
 from slurm_plugin.policy.shares import Tenant
 from slurm_plugin.policy.weights import account_weights
 
 # Users can make up speeds, and the solver's work grows with the square of the tenants.
 MAX_KINDS_PER_ACCOUNT = 6
-
-Speeds = tuple[tuple[str, float], ...]
 
 
 class Candidate(NamedTuple):
@@ -42,6 +39,7 @@ class Demand:
     running: list[Candidate] = field(default_factory=list)
     exempt: list[Job] = field(default_factory=list)  # waiting, and left to Slurm
     departing: list[Job] = field(default_factory=list)  # their GPUs are as good as free
+    weights: dict[str, float] = field(default_factory=dict)  # of the accounts that have demand
     kinds: list[Kind] = field(default_factory=list)
 
 
@@ -62,7 +60,11 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
             demand.exempt.append(job)
         else:
             demand.waiting.append(Candidate(job, demand.menus.of(job), is_movable(job, settings)))
-    demand.kinds = _kinds(snapshot, _wanted_gpus(demand, Room(in_service)), demand.capacity.total())
+    groups = _groups(demand, {node.name for node in in_service})
+    demand.weights = account_weights(snapshot.accounts, sorted(groups))
+    for name, weight in demand.weights.items():
+        cap = snapshot.accounts[name].gpu_cap if name in snapshot.accounts else None
+        demand.kinds += _kinds(name, weight, groups[name], demand.capacity.total() if cap is None else cap)
     return demand
 
 
@@ -85,55 +87,44 @@ def is_movable(job: Job, settings: Settings) -> bool:
     )
 
 
-def _wanted_gpus(demand: Demand, in_service: Room) -> Mapping[tuple[str, Speeds, float], int]:
-    """By account, usable speeds, and the speed of the slowest type in the cluster."""
+def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace, int]]:
+    """The GPUs that each account holds or waits for, by how its jobs run."""
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
-    wanted: dict[tuple[str, Speeds, float], int] = defaultdict(int)
+    groups: dict[str, dict[Pace, int]] = defaultdict(lambda: defaultdict(int))
     for job, menu, _ in demand.waiting:
         by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
     for job, menu, _ in demand.running:
         for node, gpu_type, gpus, _, _ in job.holdings:
-            if node in in_service.nodes and gpu_type in menu.options:
+            if node in in_service and gpu_type in menu.options:
                 by_menu[job.account, menu] += gpus
-            elif node in in_service.nodes:
-                wanted[job.account, ((gpu_type, 1.0),), 1.0] += gpus
+            elif node in in_service:
+                groups[job.account][Pace.only_on(gpu_type)] += gpus
     for (account, menu), gpus in by_menu.items():
-        if speeds := tuple((gpu_type, option.speed) for gpu_type, option in menu.options.items()):
-            wanted[account, speeds, min(menu.speeds.values())] += gpus
+        if menu.options:
+            groups[account][menu.pace] += gpus
     for job in demand.exempt:
-        for gpu_type, gpus in job.typed_gpus if job.exemption != "reservation" else ():
-            wanted[job.account, ((gpu_type, 1.0),), 1.0] += gpus
-    return wanted
+        for gpu_type, gpus in job.typed_gpus if job.exemption is not Exemption.RESERVATION else ():
+            groups[job.account][Pace.only_on(gpu_type)] += gpus
+    return groups
 
 
-def _kinds(snapshot: Snapshot, wanted: Mapping[tuple[str, Speeds, float], int], capacity: int) -> list[Kind]:
-    by_account: dict[str, list[tuple[int, Speeds, float]]] = defaultdict(list)
-    for (account, speeds, slowest), gpus in wanted.items():
-        by_account[account].append((gpus, speeds, slowest))
-    kinds = []
-    for account, weight in account_weights(snapshot.accounts, sorted(by_account)).items():
-        groups = sorted(by_account[account], reverse=True)
-        if len(groups) > MAX_KINDS_PER_ACCOUNT:
-            groups[MAX_KINDS_PER_ACCOUNT - 1 :] = [_merged(groups[MAX_KINDS_PER_ACCOUNT - 1 :])]
-        total_gpus = sum(gpus for gpus, _, _ in groups)
-        cap = known.gpu_cap if (known := snapshot.accounts.get(account)) else None
-        most_gpus = min(total_gpus, capacity if cap is None else cap)
-        for number, (gpus, speeds, slowest) in enumerate(groups):
-            # Divided by demand, not evenly: one odd job must not cost an account half its weight.
-            part = gpus / total_gpus
-            speedup = {gpu_type: speed / slowest for gpu_type, speed in speeds}
-            tenant = Tenant(f"{account}/{number}", speedup, weight * part, most_gpus * part)
-            kinds.append(Kind(account, dict(speeds), tenant))
-    return kinds
+def _kinds(account: str, weight: float, groups: Mapping[Pace, int], most_gpus: int) -> Iterator[Kind]:
+    ranked = sorted(((gpus, pace) for pace, gpus in groups.items()), reverse=True)
+    named = [(f"{account} {pace.name}", gpus, pace) for gpus, pace in ranked[:MAX_KINDS_PER_ACCOUNT]]
+    if rest := ranked[MAX_KINDS_PER_ACCOUNT:]:
+        named.append((f"{account} others", *_merged(rest)))
+    total_gpus = sum(groups.values())
+    for name, gpus, (speeds, unit) in named:
+        # Divided by demand, not evenly: one odd job must not cost an account half its weight.
+        part = gpus / total_gpus
+        speedup = {gpu_type: speed / unit for gpu_type, speed in speeds}
+        yield Kind(account, dict(speeds), Tenant(name, speedup, weight * part, min(total_gpus, most_gpus) * part))
 
 
-def _merged(groups: Iterable[tuple[int, Speeds, float]]) -> tuple[int, Speeds, float]:
-    total_gpus, slowest_sum = 0, 0.0
-    speed_sums: dict[str, float] = defaultdict(float)
-    for gpus, speeds, slowest in groups:
-        total_gpus += gpus
-        slowest_sum += gpus * slowest
-        for gpu_type, speed in speeds:
-            speed_sums[gpu_type] += gpus * speed
-    speeds = tuple((gpu_type, speed_sum / total_gpus) for gpu_type, speed_sum in speed_sums.items())
-    return total_gpus, speeds, slowest_sum / total_gpus
+def _merged(groups: Sequence[tuple[int, Pace]]) -> tuple[int, Pace]:
+    total_gpus = sum(gpus for gpus, _ in groups)
+    speeds: dict[str, float] = defaultdict(float)
+    for gpus, pace in groups:
+        for gpu_type, speed in pace.speeds:
+            speeds[gpu_type] += speed * gpus / total_gpus
+    return total_gpus, Pace(tuple(speeds.items()), sum(gpus * pace.unit for gpus, pace in groups) / total_gpus)

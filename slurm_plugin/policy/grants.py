@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from slurm_plugin.model.plan import Memory
+from slurm_plugin.model.plan import Entitlement, Memory
 from slurm_plugin.model.settings import HOUR_S, Settings
-from slurm_plugin.policy.demand import Demand
-from slurm_plugin.policy.shares import fair_shares
 
 BALANCE_HALF_LIFE_S = 48 * HOUR_S
 LONGEST_CHARGED_GAP_S = HOUR_S  # after an outage or a clock jump, nobody knows who ran
@@ -20,12 +18,10 @@ Slot = tuple[str, str]  # an account and a GPU type
 class Grants:
     """Throughput is counted in GPUs of each job's fastest type."""
 
-    shares: Mapping[Slot, float]
-    throughputs: Mapping[Slot, float]
+    entitlement: Entitlement
     gpus: Mapping[Slot, int]
     entitled: Mapping[str, float]  # the throughput of an account's share
     target: Mapping[str, float]  # the same, with its balance repaid
-    prices: Mapping[str, float]  # what one more GPU of the type is worth to the others
 
 
 def carry_forward(memory: Memory, now_s: float, settings: Settings) -> Memory:
@@ -43,38 +39,18 @@ def carry_forward(memory: Memory, now_s: float, settings: Settings) -> Memory:
     )
 
 
-def grant(demand: Demand, memory: Memory, settings: Settings) -> Grants:
-    by_tenant = fair_shares(demand.capacity, [kind.tenant for kind in demand.kinds], settings.shares.mode)
-    shares: dict[Slot, float] = defaultdict(float)
-    throughputs: dict[Slot, float] = defaultdict(float)
-    entitled: dict[str, float] = defaultdict(float)
-    for kind in demand.kinds:
-        for gpu_type, speed in kind.speeds.items():
-            gpus = by_tenant[kind.tenant.name].get(gpu_type, 0.0)
-            shares[kind.account, gpu_type] += gpus
-            throughputs[kind.account, gpu_type] += gpus * speed
-            entitled[kind.account] += gpus * speed
-    target = {
-        account: max(
-            throughput + memory.round_balances_gpu_s.get(account, 0) / settings.shares.repay_within_s, 0
-        )
-        for account, throughput in entitled.items()
-    }
+def grant(entitlement: Entitlement, memory: Memory, settings: Settings) -> Grants:
+    """An account that is owed gets more than its share of each type, and one in debt gets less."""
+    entitled = {account: sum(by_type.values()) for account, by_type in entitlement.throughputs.items()}
+    repaid = {a: gpu_s / settings.shares.repay_within_s for a, gpu_s in memory.round_balances_gpu_s.items()}
+    target = {account: max(throughput + repaid.get(account, 0), 0) for account, throughput in entitled.items()}
     whole_gpus: dict[Slot, int] = {}
-    prices = {}
-    for gpu_type, capacity in demand.capacity.items():
-        claims = {a: gpus for (a, u), gpus in shares.items() if u == gpu_type and gpus > 1e-6}
-        adjusted = {a: gpus * max(target[a] / entitled[a], 1e-6) for a, gpus in claims.items()}
-        for account, gpus in largest_remainders(adjusted, math.ceil(sum(claims.values()) - 1e-4)).items():
+    for gpu_type in entitlement.prices:
+        shares = {a: by_type[gpu_type] for a, by_type in entitlement.shares.items() if by_type.get(gpu_type, 0) > 1e-6}
+        claims = {a: gpus * max(target[a] / entitled[a], 1e-6) for a, gpus in shares.items()}
+        for account, gpus in largest_remainders(claims, math.ceil(sum(shares.values()) - 1e-4)).items():
             whole_gpus[account, gpu_type] = gpus
-        prices[gpu_type] = _mean_speed(demand, gpu_type) * (sum(claims.values()) / capacity) ** 2
-    return Grants(dict(shares), dict(throughputs), whole_gpus, dict(entitled), target, prices)
-
-
-def _mean_speed(demand: Demand, gpu_type: str) -> float:
-    users = [kind for kind in demand.kinds if gpu_type in kind.speeds]
-    weight = sum(kind.tenant.weight for kind in users)
-    return sum(kind.tenant.weight * kind.speeds[gpu_type] for kind in users) / weight if users else 0.0
+    return Grants(entitlement, whole_gpus, entitled, target)
 
 
 def largest_remainders(claims: Mapping[str, float], gpus: int) -> dict[str, int]:

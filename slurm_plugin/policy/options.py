@@ -31,6 +31,21 @@ class Option(NamedTuple):
     max_time_s: float
 
 
+class Pace(NamedTuple):
+    """How jobs run: their speed on each type that they can use."""
+
+    speeds: tuple[tuple[str, float], ...]
+    unit: float  # their speed on the cluster's slowest type, by which OEF divides
+
+    @classmethod
+    def only_on(cls, gpu_type: str) -> "Pace":
+        return cls(((gpu_type, 1.0),), 1.0)
+
+    @property
+    def name(self) -> str:
+        return " ".join(f"{gpu_type}:{speed / self.unit!r}" for gpu_type, speed in self.speeds)
+
+
 @dataclass(frozen=True, eq=False)
 class Menu:
     """Shared by all jobs that ask alike."""
@@ -39,6 +54,10 @@ class Menu:
     ruled_out: Mapping[str, str]
     speeds: Mapping[str, float]  # on every type that it has a speed for, on the options' scale
     is_capped: bool = False  # by a maximum time on some type
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace(tuple((u, option.speed) for u, option in self.options.items()), min(self.speeds.values()))
 
     @cached_property
     def fastest_speed(self) -> float:

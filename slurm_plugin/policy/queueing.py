@@ -146,7 +146,7 @@ class Queues:
     def _misfit(self, menu: Menu) -> list[tuple[Option, float]]:
         """For each option, how much more the job's work costs there than on its best buy."""
         if menu not in self._misfits:
-            prices = self._schedule.grants.prices
+            prices = self._schedule.grants.entitlement.prices
             costs = [(o, (1 + PRICE_WEIGHT * prices[o.gpu_type]) / o.speed) for o in menu.options.values()]
             least = min((cost for _, cost in costs), default=1.0)
             self._misfits[menu] = [(option, MISFIT_WEIGHT * math.log(cost / least)) for option, cost in costs]
