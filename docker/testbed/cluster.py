@@ -161,7 +161,7 @@ class Testbed:
         self.cancel_jobs()
         self.run(
             "find /home -mindepth 2 -delete\n"
-            "for name in $(scontrol show res | grep -oP '^ReservationName=\\K\\S+'); do scontrol delete reservation=$name; done\n"
+            "scontrol show reservations | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete\n"
             "for node in $(sinfo -hN -t drain,down -o %N); do scontrol update node=$node state=resume; done"
         )
         self._adopt(self._first_recipe)

@@ -1,0 +1,161 @@
+"""What a job asks for, and where it could run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slurm_plugin.model.job import Exemption, Request
+from slurm_plugin.slurm.accounting import Accounting
+from slurm_plugin.slurm.constraints import matching_nodes
+from slurm_plugin.slurm.gres import Gres, gpu_tres, gpus_by_type, parse_gres, parse_tres
+from slurm_plugin.slurm.layout import Layout
+from slurm_plugin.slurm.squeue import Row
+from slurm_plugin.slurm.tag import Tag
+from slurm_plugin.slurm.values import UNSET, parse_hostlist, parse_mib
+
+_PARTS_OF_A_GPU = ("shard", "mps")
+
+
+class Ask(NamedTuple):
+    request: Request
+    gpu_type: str | None  # now in the request, whoever put it there
+    exemption: Exemption | None
+    typed_gpus: tuple[tuple[str, int], ...]
+    gpu_fields: tuple[tuple[str, str], ...]
+    listed_partitions: tuple[str, ...]
+
+
+def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask | None:
+    """None for a job without GPUs."""
+    fields = _fields(row)
+    resources = [gres for text in fields.values() for gres in parse_gres(text) if gres.amount]
+    entries = [gres for gres in resources if gres.name == "gpu"]
+    parts = [gres for gres in resources if gres.name in _PARTS_OF_A_GPU]
+    counts = _gpu_counts(row)
+    gpus = counts.total() or gpu_tres(row.tres).get("gres/gpu", 0) or (int(row.nodes) if parts else 0)
+    if not gpus:
+        return None
+
+    types = {gres.type for gres in entries or parts}
+    gpu_type = next(iter(types)) if len(types) == 1 else None
+    is_given = (gpu_type == tag.gave_type) != any(gres.is_marked for gres in entries)
+    listed = _listed_partitions(row, tag)
+    partitions = _usable_partitions(row, listed, layout, accounting)
+    nodes = (
+        frozenset().union(*(layout.partitions[name].nodes for name in partitions)) & layout.resources.keys()
+    )
+    try:
+        allowed = _allowed_nodes(row, frozenset(nodes), gpus, layout, accounting)
+        required, is_unusual = frozenset(parse_hostlist(row.required_nodes)), not entries
+    except ValueError:
+        allowed, required, is_unusual = frozenset(nodes), frozenset(), True
+
+    request = _sized(row, tag, gpus, allowed, layout)._replace(
+        partitions=partitions,
+        named_type=None if is_given else gpu_type,
+        allowed_nodes=None if allowed == nodes else allowed,
+        required_nodes=required,
+    )
+    exemptions = {
+        Exemption.RESERVATION: row.reservation not in UNSET,
+        Exemption.HETEROGENEOUS: row.het_job not in UNSET,
+        Exemption.SEVERAL_TYPES: len(types) > 1,
+        Exemption.UNUSUAL_REQUEST: is_unusual,
+        Exemption.UNTYPED_NODES: gpu_type is None and not layout.untyped_nodes.isdisjoint(allowed),
+    }
+    exemption = next((why for why, applies in exemptions.items() if applies), None)
+    typed_gpus = tuple((kind, count) for kind, count in counts.items() if kind and exemption)
+    gpu_fields = tuple((name, text) for name, text in fields.items() if gpus_by_type(parse_gres(text)))
+    return Ask(request, gpu_type, exemption, typed_gpus, gpu_fields, listed)
+
+
+def _fields(row: Row) -> dict[str, str]:
+    """By the names that scontrol takes."""
+    return {
+        "TresPerJob": row.per_job,
+        "TresPerNode": row.per_node,
+        "TresPerTask": row.per_task,
+        "TresPerSocket": row.per_socket,
+    }
+
+
+def _sockets(row: Row) -> int:
+    return int(row.sockets) if row.sockets.isdecimal() else 1
+
+
+def _gpu_counts(row: Row) -> Counter[str | None]:
+    """For the whole job. Several fields describe the same GPUs, so the first that has any decides."""
+    nodes, tasks = int(row.nodes), int(row.tasks) if row.tasks.isdecimal() else 1
+    for text, times in zip(_fields(row).values(), (1, nodes, tasks, nodes * _sockets(row)), strict=True):
+        if counts := +gpus_by_type(parse_gres(text)):
+            return Counter({kind: count * max(1, times) for kind, count in counts.items()})
+    return Counter()
+
+
+def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layout) -> Request:
+    def each(text: str) -> int:
+        return gpus_by_type(parse_gres(text)).total()
+
+    nodes = max(1, int(row.nodes))
+    max_nodes: int | None = max(nodes, int(row.max_nodes))
+    per_node = each(row.per_node) or each(row.per_socket) * _sockets(row) or None
+    if per_node:
+        nodes = max_nodes = max(1, gpus // per_node)
+    elif gpus > 1 and tag.spreads:
+        nodes, max_nodes = 1, None
+    elif gpus > 1 and max_nodes == nodes:
+        # squeue shows no --nodes as --nodes=1. A job too large for its nodes must be free to spread.
+        largest = max((gpus_by_type(layout.resources[name]).total() for name in allowed), default=gpus)
+        max_nodes = None if gpus > nodes * largest else nodes
+    return Request(
+        gpus=gpus,
+        nodes=nodes,
+        max_nodes=max_nodes,
+        gpus_per_node=per_node or (gpus if max_nodes == 1 else None),
+        gpus_per_task=each(row.per_task) or 1,
+        cpus=int(row.cpus),
+        memory_mib=parse_mib(parse_tres(row.tres).get("mem", "0")),
+        exclusive=row.oversubscribe == "NO",
+    )
+
+
+def _listed_partitions(row: Row, tag: Tag) -> tuple[str, ...]:
+    is_hidden = row.state != "PENDING" and row.partitions in tag.partitions
+    return tuple(sorted(tag.partitions if is_hidden else row.partitions.split(",")))
+
+
+def _usable_partitions(
+    row: Row, listed: tuple[str, ...], layout: Layout, accounting: Accounting
+) -> tuple[str, ...]:
+    known = tuple(name for name in listed if name in layout.partitions)
+    lineage = accounting.lineage(row.account)
+    return tuple(name for name in known if layout.rules[name].admit(lineage, row.qos)) or known
+
+
+def _allowed_nodes(
+    row: Row, nodes: frozenset[str], gpus: int, layout: Layout, accounting: Accounting
+) -> frozenset[str]:
+    nodes = nodes.difference(parse_hostlist(row.excluded_nodes))
+    if row.constraint not in UNSET:
+        nodes &= matching_nodes(row.constraint, layout.nodes_by_feature)
+    for wanted in _other_resources(row, layout):
+        nodes = frozenset(name for name in nodes if _amount(layout.resources[name], wanted) >= wanted.amount)
+    caps = accounting.job_caps(row.account, row.user, row.qos)
+    if barred := {kind for kind, cap in caps.items() if cap < gpus}:
+        nodes = frozenset(name for name in nodes if gpus_by_type(layout.resources[name]).keys() - barred)
+    return nodes
+
+
+def _other_resources(row: Row, layout: Layout) -> Iterator[Gres]:
+    """What each node needs beside GPUs. The fields also hold CPUs and licences, which are no GRES."""
+    names = set(layout.config.words("GresTypes")) - {"gpu"}
+    for field, text in _fields(row).items():
+        for gres in parse_gres(text):
+            if gres.name in names:
+                yield gres._replace(amount=1) if field == "TresPerJob" else gres
+
+
+def _amount(resources: tuple[Gres, ...], wanted: Gres) -> int:
+    return sum(
+        gres.amount for gres in resources if gres.name == wanted.name and wanted.type in (None, gres.type)
+    )

@@ -1,0 +1,174 @@
+"""Real Slurm behind the controller's interface."""
+
+import os
+import pwd
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from slurm_plugin.model.cluster import GpuCounts, Snapshot
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.job import Job, State, Steering
+from slurm_plugin.model.plan import SetLimit
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.profiles.catalogue import describe
+from slurm_plugin.slurm import commands
+from slurm_plugin.slurm.accounting import Accounting, read_accounting, read_admin_level
+from slurm_plugin.slurm.jobs import read_jobs
+from slurm_plugin.slurm.layout import Layout, parse_layout, read_config, read_layout
+from slurm_plugin.slurm.publishing import with_site_facts
+from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
+
+_OLDEST_READABLE_RELEASE = (24, 5)  # before it, the JSON for nodes and allocations had other shapes
+_POLL_S = 0.5
+
+
+class SlurmCluster:
+    """`read` runs six or seven commands. Jobs read after it are seen against the same nodes and accounts."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._runner = Runner(settings)
+        self._config: Config | None = None
+        self._background: tuple[Layout, Accounting] | None = None
+        self._waiting: list[Job] = []
+
+    def read(self) -> Snapshot:
+        with _understood():
+            self._config = config = read_config(self._runner)
+            layout, accounting = self._background = self._read_layout(), self._read_accounting()
+            now_s = time.time()
+            jobs = read_jobs(self._runner, layout, accounting, now_s)
+        self._waiting = [job for job in jobs if job.state is State.PENDING and not job.obstacle]
+        private = set(config.words("PrivateData"))
+        return Snapshot(
+            now_s=now_s,
+            gpu_types={name: with_site_facts(describe(name), self._settings) for name in layout.gpus_by_type},
+            nodes=tuple(layout.nodes.values()),
+            partitions=layout.partitions,
+            accounts=accounting.accounts(),
+            jobs=tuple(jobs),
+            qos=accounting.qos_summaries(),
+            limits=accounting.limits(),
+            slurm_release=config.release,
+            private_jobs="jobs" in private,
+            private_usage=not private.isdisjoint({"usage", "accounts"}),
+            needs_every_partition=config["EnforcePartLimits"] == "ALL",
+            cluster_name=config["ClusterName"],
+        )
+
+    def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
+        if not (wanted := frozenset(job_ids)):
+            return {}
+        with _understood():
+            if self._background is None:
+                accounting = Accounting(self._settings)
+                with suppress(ClusterError):  # jobs can be put back while slurmdbd is down
+                    accounting = self._read_accounting()
+                self._background = self._read_layout(), accounting
+            jobs = read_jobs(self._runner, *self._background, time.time(), wanted)
+        return {job.id: job for job in jobs if job.id in wanted}
+
+    def read_limits(self) -> GpuCounts:
+        with _understood():
+            return self._read_accounting().limits()
+
+    def read_site(self) -> Site:
+        with _understood():
+            self._config = config = read_config(self._runner)
+            is_readable = config.release >= _OLDEST_READABLE_RELEASE
+            layout = self._read_layout() if is_readable else parse_layout(config, [], "")
+            accounting = self._read_accounting()
+            user = pwd.getpwuid(os.geteuid()).pw_name
+            is_superuser = user in ("root", config["SlurmUser"].partition("(")[0])
+            return Site(
+                config=config,
+                user=user,
+                admin_level="Administrator" if is_superuser else read_admin_level(self._runner, user),
+                qos=accounting.qos,
+                associations=accounting.associations,
+                partition_qos={
+                    name: rules.qos
+                    for name, rules in layout.rules.items()
+                    if rules.qos and not layout.partitions[name].nodes.isdisjoint(layout.resources)
+                },
+                gpus_by_type=layout.gpus_by_type,
+                untyped_gpu_nodes=tuple(sorted(layout.untyped_nodes)),
+            )
+
+    def set_limits(self, changes: Sequence[SetLimit]) -> None:
+        self._require_release(OLDEST_WRITABLE_RELEASE, "changes nothing on")
+        failures = []
+        for command in commands.set_limits(changes, self._settings, self._known_config()["ClusterName"]):
+            try:
+                self._runner.write(command)
+            except ClusterError as error:
+                if "did not answer" in str(error):
+                    raise
+                failures.append(error)  # one missing QoS does not keep the other accounts from their limits
+        raised = {c.account for c in changes if c.old is not None and (c.new is None or c.new > c.old)}
+        with suppress(ClusterError):  # without this, the jobs only start a little later
+            waiting = self.read_jobs([job.id for job in self._waiting if job.account in raised][:1])
+            self._write(map(commands.wake_scheduler, waiting.values()))
+        if failures:
+            raise failures[0]
+
+    def steer(self, job: Job, steering: Steering) -> None:
+        self._write(commands.steer(job, steering))
+
+    def signal(self, job: Job, signal_name: str) -> None:
+        self._write(commands.signal(job, signal_name))
+
+    def requeue_held(self, job: Job) -> None:
+        try:
+            self._write(commands.requeue_held(job))
+        except ClusterError as error:
+            if not any(words in str(error) for words in ("already finished", "Invalid job id")):
+                raise
+
+    def await_pending(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        deadline_s = time.monotonic() + timeout_s
+        while True:
+            jobs = self.read_jobs(job_ids)
+            if all(job.state is State.PENDING for job in jobs.values()) or time.monotonic() >= deadline_s:
+                return jobs
+            time.sleep(_POLL_S)
+
+    def resume(self, job: Job) -> None:
+        self._write(commands.resume(job))
+
+    def _write(self, to_run: Iterable[commands.Command]) -> None:
+        self._require_release(OLDEST_WRITABLE_RELEASE, "changes nothing on")
+        for command in to_run:
+            self._runner.write(command)
+
+    def _known_config(self) -> Config:
+        with _understood():
+            self._config = self._config or read_config(self._runner)
+        return self._config
+
+    def _require_release(self, oldest: tuple[int, int], refusal: str) -> None:
+        config = self._known_config()
+        if config.release < oldest:
+            raise ClusterError(
+                f"fairpack {refusal} Slurm {config['SLURM_VERSION']}. It needs 24.11 or newer, "
+                "since on older releases a change of GPU type can leave a job unable to run."
+            )
+
+    def _read_layout(self) -> Layout:
+        self._require_release(_OLDEST_READABLE_RELEASE, "cannot read")
+        return read_layout(self._runner, self._known_config())
+
+    def _read_accounting(self) -> Accounting:
+        return read_accounting(self._runner, self._settings, self._known_config()["ClusterName"])
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ClusterError(f"Slurm's output lacks {error}.") from error
+    except (ValueError, TypeError) as error:
+        raise ClusterError(f"Slurm's output cannot be understood: {error}.") from error

@@ -1,0 +1,154 @@
+"""The cluster's configuration, nodes and partitions."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from slurm_plugin.model.cluster import JobDefaults, Node, Partition
+from slurm_plugin.slurm.gres import Gres, gpus_by_type, parse_gres, parse_tres, shared_cards
+from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.site import Config
+from slurm_plugin.slurm.values import UNSET, json_number, parse_limit_s
+
+# Powered-down nodes are not here: Slurm wakes them for a job.
+_UNAVAILABLE = {
+    "down": {"DOWN", "NOT_RESPONDING", "FUTURE", "ERROR", "INVALID_REG", "REBOOT_ISSUED"},
+    "drained": {"DRAIN", "FAIL", "REBOOT_REQUESTED"},
+    "reserved": {"RESERVED", "MAINTENANCE"},
+}
+
+
+class PartitionRules(NamedTuple):
+    """Who may use a partition, and under what QoS. An empty allow-list admits all."""
+
+    qos: str | None = None
+    allow_accounts: frozenset[str] = frozenset()
+    deny_accounts: frozenset[str] = frozenset()
+    allow_qos: frozenset[str] = frozenset()
+    deny_qos: frozenset[str] = frozenset()
+
+    def admit(self, lineage: Sequence[str], qos: str) -> bool:
+        """`lineage` is an account and those above it."""
+        if self.allow_accounts:
+            account_ok = not self.allow_accounts.isdisjoint(lineage)
+        else:
+            account_ok = self.deny_accounts.isdisjoint(lineage)
+        return account_ok and (qos in self.allow_qos if self.allow_qos else qos not in self.deny_qos)
+
+
+@dataclass(frozen=True)
+class Layout:
+    config: Config
+    nodes: Mapping[str, Node]  # those with typed GPUs
+    resources: Mapping[str, tuple[Gres, ...]]  # of every node with GPUs
+    untyped_nodes: frozenset[str]
+    nodes_by_feature: Mapping[str, frozenset[str]]
+    partitions: Mapping[str, Partition]
+    rules: Mapping[str, PartitionRules]
+
+    @cached_property
+    def gpus_by_type(self) -> dict[str, int]:
+        counts = gpus_by_type(gres for resources in self.resources.values() for gres in resources)
+        return {gpu_type: counts[gpu_type] for gpu_type in sorted(filter(None, counts))}
+
+
+def read_config(runner: Runner) -> Config:
+    pairs = re.findall(r"^(\w+) *= *(.*?) *$", runner.read(["scontrol", "show", "config"]), re.MULTILINE)
+    config = Config({key.lower(): value for key, value in pairs if value not in UNSET})
+    if not re.match(r"\d+\.\d+\.", config["SLURM_VERSION"]):
+        raise ValueError("`scontrol show config` names no release")
+    return config
+
+
+def read_layout(runner: Runner, config: Config) -> Layout:
+    nodes = runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
+    return parse_layout(config, nodes, runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"]))
+
+
+def parse_layout(config: Config, node_records: Sequence[Mapping[str, Any]], partition_text: str) -> Layout:
+    records = {record["name"]: record for record in node_records if gpus_by_type(parse_gres(record["gres"]))}
+    resources = {name: parse_gres(record["gres"]) for name, record in records.items()}
+    untyped = frozenset(name for name in records if gpus_by_type(resources[name])[None])
+    lines = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in partition_text.splitlines()]
+    partitions = {line["PartitionName"]: line for line in lines if "PartitionName" in line}
+    members = _group(node_records, "partitions")
+    return Layout(
+        config=config,
+        nodes={name: node for name, record in records.items() if (node := _node(record)).gpus},
+        resources=resources,
+        untyped_nodes=untyped,
+        nodes_by_feature=_group(list(records.values()), "features"),
+        partitions={
+            name: _partition(line, members.get(name, frozenset()), untyped, config)
+            for name, line in partitions.items()
+        },
+        rules={name: _rules(line) for name, line in partitions.items()},
+    )
+
+
+def _group(records: Sequence[Mapping[str, Any]], key: str) -> dict[str, frozenset[str]]:
+    names = defaultdict(set)
+    for record in records:
+        for value in record[key]:
+            names[value].add(record["name"])
+    return {value: frozenset(members) for value, members in names.items()}
+
+
+def _node(record: Mapping[str, Any]) -> Node:
+    def number(key: str) -> int:
+        return json_number(record, key) or 0
+
+    gpus = {kind: count for kind, count in gpus_by_type(parse_gres(record["gres"])).items() if kind and count}
+    in_use = parse_gres(record["gres_used"])
+    whole, shared = gpus_by_type(in_use), shared_cards(in_use, gpus)
+    cpus, memory_mib = number("effective_cpus"), number("real_memory") - number("specialized_memory")
+    return Node(
+        name=record["name"],
+        gpus=gpus,
+        free_gpus={kind: max(0, count - whole[kind] - shared[kind]) for kind, count in gpus.items()},
+        cpus=cpus,
+        free_cpus=max(0, cpus - number("alloc_cpus")),
+        memory_mib=memory_mib,
+        free_memory_mib=max(0, memory_mib - number("alloc_memory")),
+        features=tuple(record["features"]),
+        weight=number("weight"),
+        unavailable=next((why for why, flags in _UNAVAILABLE.items() if flags & set(record["state"])), None),
+        sockets=number("sockets") or 1,
+    )
+
+
+def _partition(
+    line: Mapping[str, str], nodes: frozenset[str], untyped: frozenset[str], config: Config
+) -> Partition:
+    return Partition(
+        name=line["PartitionName"],
+        nodes=nodes,
+        is_default=line["Default"] == "YES",
+        is_up=line["State"] in ("UP", "DRAIN"),  # a draining partition still starts what it has queued
+        max_time_s=parse_limit_s(line["MaxTime"]),
+        has_untyped_gpus=not untyped.isdisjoint(nodes),
+        defaults=_defaults(line, config),
+    )
+
+
+def _defaults(line: Mapping[str, str], config: Config) -> JobDefaults:
+    def numbers(source: Mapping[str, str], *keys: str) -> list[int]:
+        return [int(text) if (text := source.get(key, "")).isdecimal() else 0 for key in keys]
+
+    per_gpu = {**parse_tres(config["JobDefaults"]), **parse_tres(line.get("JobDefaults", ""))}
+    memory = numbers(line, "DefMemPerCPU", "DefMemPerNode")
+    if not any(memory):
+        memory = numbers(config.values, "defmempercpu", "defmempernode")
+    return JobDefaults(*numbers(per_gpu, "DefCpuPerGPU", "DefMemPerGPU"), *memory)
+
+
+def _rules(line: Mapping[str, str]) -> PartitionRules:
+    def names(key: str) -> frozenset[str]:
+        return frozenset(line.get(key, "").split(",")) - UNSET - {"ALL"}
+
+    return PartitionRules(
+        next(iter(names("QoS")), None), *map(names, ("AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos"))
+    )

@@ -1,0 +1,84 @@
+"""The one place where Slurm's commands are run."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.settings import Settings
+
+# Anything else, such as SQUEUE_USERS or SLURM_CLUSTERS, could change what a command sees or prints.
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+_FIXED = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+
+
+class Runner:
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.paths.slurm_bin
+        self._timeout_s = settings.cycle.command_timeout_s
+        self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
+        if settings.paths.slurm_conf:
+            self._environment["SLURM_CONF"] = str(settings.paths.slurm_conf)
+
+    def read(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        """Slurm's commands may report an error and still exit with 0, so what they print may be partial."""
+        result = self._run(command, variables or {})
+        if result.returncode or any(map(_is_error, _text(result.stderr).splitlines())):
+            raise _failure(command, result)
+        return _text(result.stdout)
+
+    def read_json(self, command: Sequence[str], key: str) -> list[dict[str, Any]]:
+        try:
+            reply = json.loads(self.read(command), strict=False)
+            errors, records = reply.get("errors"), reply[key]
+        except (ValueError, KeyError, AttributeError):
+            raise ClusterError(f"`{_brief(command)}` did not print a list of {key} in JSON.") from None
+        if errors:
+            raise ClusterError(f"`{_brief(command)}` failed: {errors[0].get('description') or errors[0]}")
+        return list(records)
+
+    def write(self, command: Sequence[str]) -> None:
+        result = self._run(command, {})
+        if result.returncode:
+            raise _failure(command, result)
+
+    def _run(
+        self, command: Sequence[str], variables: Mapping[str, str]
+    ) -> subprocess.CompletedProcess[bytes]:
+        program = str(self._folder / command[0]) if self._folder else command[0]
+        try:
+            return subprocess.run(
+                [program, *command[1:]],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={**self._environment, **variables},
+                timeout=self._timeout_s,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise ClusterError(f"`{_brief(command)}` did not answer within {self._timeout_s} s.") from None
+        except OSError as error:
+            raise ClusterError(
+                f"Cannot run {program}: {error.strerror}. Set paths.slurm_bin to where Slurm's commands are."
+            ) from None
+
+
+def _is_error(line: str) -> bool:
+    return "error" in line.lower() or "invalid" in line.lower()
+
+
+def _text(output: bytes) -> str:
+    return output.decode(errors="replace")
+
+
+def _brief(command: Sequence[str]) -> str:
+    text = shlex.join(command)
+    return text if len(text) <= 100 else text[:97] + "..."
+
+
+def _failure(command: Sequence[str], result: subprocess.CompletedProcess[bytes]) -> ClusterError:
+    said = " ".join(_text(result.stderr.strip() or result.stdout).split())[:400]
+    return ClusterError(f"`{_brief(command)}` failed: {said or f'exit status {result.returncode}'}")

@@ -1,0 +1,116 @@
+"""The queue as rows of text.
+
+`squeue --json` needs seconds and hundreds of megabytes for a long queue. Its text form is fast, and no job's
+name can forge a record in it, because its fields are separated by a random string, new for each call.
+"""
+
+import secrets
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.values import UNSET
+
+_IDS_PER_CALL = 5000  # one argument may be 128 kB long
+
+
+class Row(NamedTuple):
+    """Each field's default is its name in `squeue --Format`."""
+
+    number: str = "JobID"  # shared by the tasks of an array that have no record of their own yet
+    array: str = "ArrayJobID"
+    task: str = "ArrayTaskID"
+    het_job: str = "HetJobID"
+    state: str = "State"
+    reason: str = "Reason"
+    user: str = "UserName"
+    account: str = "Account"
+    qos: str = "QOS"
+    partitions: str = "Partition"
+    reservation: str = "Reservation"
+    priority: str = "PriorityLong"
+    nice: str = "Nice"
+    nodes: str = "NumNodes"
+    max_nodes: str = "MaxNodes"
+    cpus: str = "NumCPUs"
+    tasks: str = "NumTasks"
+    sockets: str = "Sockets"
+    oversubscribe: str = "OverSubscribe"
+    per_node: str = "tres-per-node"
+    per_job: str = "tres-per-job"
+    per_task: str = "tres-per-task"
+    per_socket: str = "tres-per-socket"
+    tres: str = "tres-alloc"  # the request, while it is pending
+    node_list: str = "NodeList"
+    required_nodes: str = "ReqNodes"
+    excluded_nodes: str = "ExcNodes"
+    constraint: str = "Feature"
+    dependency: str = "Dependency"
+    requeue: str = "Requeue"
+    restarts: str = "RestartCnt"
+    batch: str = "BatchFlag"
+    time_limit: str = "TimeLimit"
+    submitted: str = "SubmitTime"
+    eligible: str = "EligibleTime"
+    accruing: str = "AccrueTime"
+    start: str = "StartTime"
+    deadline: str = "Deadline"
+    stdout: str = "StdOut"
+    stderr: str = "StdErr"
+    admin_comment: str = "admin_comment"
+    name: str = "Name"
+
+    @property
+    def id(self) -> str:
+        return self.number if self.task in UNSET else f"{self.array}_{self.task}"
+
+
+class Record(NamedTuple):
+    """One of slurmctld's job records."""
+
+    row: Row
+    further_tasks: list[int]  # of the same array, which Slurm has not yet split from this record
+
+
+def read_records(runner: Runner, job_ids: Collection[str] | None = None) -> list[Record]:
+    """Every job that has not ended, or only these and the rest of their arrays."""
+    separator = f"~{secrets.token_hex(8)}~"
+    # Without --array, squeue folds an edited task back into its array and shows the array's request for it.
+    command = ["squeue", "--all", "--array", "--noheader", "--noconvert", "--sort=i"]
+    numbers = sorted({job_id.partition("_")[0] for job_id in job_ids or ()})
+    if 0 < len(numbers) <= _IDS_PER_CALL:
+        command.append(f"--jobs={','.join(numbers)}")
+    columns = ",".join(f"{name}:0{separator}" for name in Row())
+    try:
+        # Unlike a command line, the environment is hidden from other users.
+        return parse_records(runner.read(command, {"SQUEUE_FORMAT2": columns}), separator)
+    except ClusterError as error:
+        if len(numbers) == 1 and "Invalid job id" in str(error):
+            return []
+        raise
+
+
+def parse_records(text: str, separator: str) -> list[Record]:
+    cells, width = text.split(separator), len(Row._fields)
+    if cells.pop().strip() or len(cells) % width:
+        raise ValueError("squeue's output is cut short")
+    records: dict[str, Record] = {}
+    for first in range(0, len(cells), width):
+        number = cells[first].lstrip("\n")
+        if number in records:
+            records[number].further_tasks.append(int(cells[first + 2]))
+        elif number.isdecimal():
+            records[number] = Record(Row(number, *cells[first + 1 : first + width]), [])
+        else:
+            raise ValueError(f"squeue printed {number[:40]!r} in place of a job id")
+    return list(records.values())
+
+
+def read_details(runner: Runner, job_ids: Collection[str]) -> dict[int, Mapping[str, Any]]:
+    """The JSON records of a few jobs, by number, for what the text form lacks."""
+    if not job_ids:
+        return {}
+    # Given one id, squeue fails if that job is gone.
+    chosen = [f"--jobs={','.join([*job_ids, min(job_ids)])}"] if len(job_ids) <= _IDS_PER_CALL else []
+    return {job["job_id"]: job for job in runner.read_json(["squeue", "--all", "--json", *chosen], "jobs")}

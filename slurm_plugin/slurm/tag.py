@@ -1,0 +1,87 @@
+"""fairpack's note in a job's AdminComment, which only Slurm's admins can write.
+
+    the site's own text [fairpack/1 gave_type=a100 asked_limit_s=3600 gave_limit_s=7200 profile=resnet]
+
+A `gave_` value is fairpack's only while the job still has it: any other is its owner's edit, and binds.
+`gave_type` also says that the owner named no type. lua/fairpack/tag.lua writes the first tag.
+
+Slurm does not let the plugin rewrite the tag during an owner's edit. Where that leaves the tag wrong about
+who chose the type, the plugin marks the request itself, with a zero before the count: `gres/gpu:a100:02`.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from slurm_plugin.model.job import NO_DIRECTIVES, Directives
+from slurm_plugin.model.words import quote, unquote
+
+_TAG = re.compile(r" ?\[fairpack/1((?: [\w.+%,:=-]+)*)\]", re.ASCII)
+UNLIMITED_S = -1
+
+
+class Tag(NamedTuple):
+    gave_type: str | None = None
+    asked_limit_s: int | None = None
+    gave_limit_s: int | None = None
+    site_factor: int = 0  # squeue cannot show it
+    ran_on: str | None = None
+    ran_on_restarts: int = 0  # the job's count of restarts for which `ran_on` is true
+    partitions: tuple[str, ...] = ()  # squeue shows only one while the job runs
+    spreads: bool = False  # no --nodes, which squeue shows as --nodes=1
+    appends: bool = False  # --open-mode=append, which squeue cannot show
+    directives: Directives = NO_DIRECTIVES
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(map(unquote, text.split(",")))
+
+
+def _speeds(text: str) -> tuple[tuple[str, float], ...]:
+    speeds = tuple((unquote(name), float(speed)) for name, speed in (p.split(":") for p in text.split(",")))
+    if not all(math.isfinite(speed) and speed >= 0 for _, speed in speeds):
+        raise ValueError(text)
+    return speeds
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(["gave_type", "ran_on", "profile", "signal"], unquote),
+    **dict.fromkeys(["asked_limit_s", "gave_limit_s", "site_factor", "ran_on_restarts"], int),
+    **dict.fromkeys(["gpu_mem_mib", "grace_s"], int),
+    **dict.fromkeys(["spreads", "appends", "movable"], "1".__eq__),
+    **dict.fromkeys(["partitions", "types"], _names),
+    "speeds": _speeds,
+}
+
+
+@lru_cache(maxsize=8192)
+def read_tag(admin_comment: str) -> Tag:
+    """A word that is unknown or damaged is skipped."""
+    values = {}
+    for word in "".join(_TAG.findall(admin_comment)[-1:]).split():
+        key, _, text = word.partition("=")
+        try:
+            values[key] = _READERS[key](text)
+        except (KeyError, ValueError):
+            continue
+    directives = Directives(**{key: values.pop(key) for key in Directives._fields if key in values})
+    return Tag(**values, directives=directives)
+
+
+def with_tag(admin_comment: str, tag: Tag) -> str:
+    """The comment with this tag in place of any other. A tag that says nothing is left out."""
+    values = tag._asdict() | tag.directives._asdict()
+    defaults = Tag._field_defaults | Directives._field_defaults
+    words = [
+        f"{key}={_text(value)}" for key, value in values.items() if key in _READERS and value != defaults[key]
+    ]
+    other_text = _TAG.sub("", admin_comment)
+    return " ".join(filter(None, [other_text, f"[fairpack/1 {' '.join(words)}]" if words else ""]))
+
+
+def _text(value: object, separator: str = ",") -> str:
+    if isinstance(value, tuple):
+        return separator.join(_text(item, ":") for item in value)
+    return str(int(value)) if isinstance(value, bool) else quote(str(value))

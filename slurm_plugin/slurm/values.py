@@ -1,0 +1,68 @@
+"""Times, sizes, numbers and lists of nodes, as Slurm prints them. Bad text raises ValueError."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+UNSET = frozenset({"", "N/A", "(null)"})
+
+_NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "NOT_SET", "NONE", "Partition_Limit", "INVALID"}
+_DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", re.ASCII)
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)", re.ASCII)
+_HOSTLIST = re.compile(r"[\w.,\[\]-]+", re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def parse_limit_s(text: str) -> int | None:
+    """`[[days-]hours:]minutes:seconds`, or None for no limit. INVALID is squeue's word for over a year."""
+    if text in _NO_LIMIT:
+        return None
+    if not (match := _DURATION.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a time limit")
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def format_limit(limit_s: int | None) -> str:
+    """Rounded up to a minute, which is all that Slurm keeps."""
+    if limit_s is None:
+        return "UNLIMITED"
+    hours, minutes = divmod(-(-limit_s // 60), 60)
+    return f"{hours // 24}-{hours % 24:02}:{minutes:02}:00"
+
+
+def parse_moment_s(text: str) -> float | None:
+    """A time printed under SLURM_TIME_FORMAT=%s."""
+    return None if text in UNSET or text in ("Unknown", "None", "NONE") else float(text)
+
+
+def parse_mib(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(f"{text!r} is not an amount of memory")
+    return round(float(match[1]) * 1024.0 ** ("KMGTP".index(match[2] or "M") - 1))
+
+
+def json_number(record: Mapping[str, Any], key: str) -> int | None:
+    """A plain number or a `{set, infinite, number}` object. None if it is unset or infinite."""
+    match record.get(key, "missing"):
+        case None | {"infinite": True} | {"set": False}:
+            return None
+        case int(number) | {"set": True, "number": int(number)}:
+            return number
+        case other:
+            raise ValueError(f"the field {key} is {other!r}, which is not a number")
+
+
+@lru_cache(maxsize=8192)
+def parse_hostlist(text: str) -> tuple[str, ...]:
+    if text in UNSET:
+        return ()
+    try:
+        if _HOSTLIST.fullmatch(text):  # ClusterShell's operators and groups are not Slurm's
+            return tuple(NodeSet(text, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        pass
+    raise ValueError(f"{text!r} is not a list of nodes")
