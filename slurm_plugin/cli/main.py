@@ -10,6 +10,8 @@ from slurm_plugin.report.text import printable
 
 # Each command is the click command of its own name in that module of this package, imported when needed.
 COMMANDS = {
+    "init": "install",
+    "doctor": "install",
     "plan": "preview",
     "run": "steer",
     "status": "enquire",
@@ -17,6 +19,7 @@ COMMANDS = {
     "shares": "preview",
     "journal": "enquire",
     "snapshot": "preview",
+    "estimate": "estimating",
     "pause": "steer",
     "resume": "steer",
     "release": "steer",

@@ -51,6 +51,8 @@ class Table:
     gives_types: bool = True  # False while the site only observes
     denying_qos: tuple[str, ...] = ()  # with DenyOnLimit, under which a typed limit could refuse a job
     needs_every_partition: bool = False  # EnforcePartLimits=ALL
+    movable_partitions: tuple[str, ...] = ()  # the admin's rule, which the wrapper must plan for
+    movable_qos: tuple[str, ...] = ()
 
     def to_text(self) -> str:
         return "\n".join([HEADER, *self._records(), "end"]) + "\n"
@@ -63,6 +65,8 @@ class Table:
             gives_types=self.gives_types,
             denying_qos=self.denying_qos,
             needs_every_partition=self.needs_every_partition,
+            movable_partitions=self.movable_partitions,
+            movable_qos=self.movable_qos,
         )
         for kind in self.types.values():
             yield _record(
@@ -143,6 +147,8 @@ def _table(records: Iterable[_Record]) -> Table:
         gives_types=cluster.flag("gives_types"),
         denying_qos=cluster.items("denying_qos"),
         needs_every_partition=cluster.flag("needs_every_partition"),
+        movable_partitions=cluster.items("movable_partitions"),
+        movable_qos=cluster.items("movable_qos"),
     )
 
 

@@ -18,6 +18,8 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         gives_types=settings.enable.gres_edits,
         denying_qos=tuple(sorted(qos.name for qos in snapshot.qos.values() if qos.denies_on_limit)),
         needs_every_partition=snapshot.needs_every_partition,
+        movable_partitions=settings.moves.partitions,
+        movable_qos=settings.moves.qos,
     )
 
 

@@ -1,0 +1,49 @@
+"""`fairpack estimate`."""
+
+import csv
+import sys
+from pathlib import Path
+
+import click
+
+from slurm_plugin.cli.options import FILE, print_json
+from submit.planner.frameworks import traits_of
+from submit.planner.measured import Run, read_runs
+from submit.planner.memory import HEADROOM, estimate_memory
+from submit.planner.timing import estimate_step_s
+
+COLUMNS = ("step_s", "peak_mem_gib", "fits", "safe")
+
+
+@click.command()
+@click.argument("runs", type=FILE)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "csv", "json"]),
+    default="table",
+    help="A table for people (the default), or CSV or JSON for scripts.",
+)
+def estimate(runs: Path, output_format: str) -> None:
+    """Predict the step time and peak memory of each training run in a CSV file."""
+    rows = [_estimates(run) for _, run in read_runs(runs.read_bytes())]
+    if output_format == "csv":
+        csv.writer(sys.stdout, lineterminator="\n").writerows([COLUMNS, *rows])
+    elif output_format == "json":
+        print_json([dict(zip(COLUMNS, row, strict=True)) for row in rows])
+    else:
+        from slurm_plugin.report.tables import print_table
+
+        print_table(COLUMNS, ([str(value) for value in row] for row in rows), numeric=COLUMNS)
+
+
+def _estimates(run: Run) -> tuple[float, float, int, int]:
+    traits, card = traits_of(run.framework), run.hardware.card
+    memory = estimate_memory(run.training, run.layout, traits)
+    step_s = estimate_step_s(run.training, run.hardware, run.layout, traits)
+    return (
+        float(f"{step_s:.5g}"),
+        round(memory.peak_gib, 2),
+        int(memory.fits(card)),
+        int(memory.fits(card, HEADROOM)),
+    )

@@ -1,0 +1,93 @@
+"""The script of a planned job: the user's options and lines, around a template."""
+
+import re
+from pathlib import Path
+
+from slurm_plugin.model.errors import FairpackError
+from submit import request
+from submit.arguments import CommandLine
+from submit.explanation import explain, summarise
+from submit.launchers import LAUNCHERS
+from submit.planning import JobPlan, plan_job
+from submit.rendering import check_placeholders, quote, render
+from submit.resources import REWRITTEN, REWRITTEN_VARIABLES, options_in_force
+from submit.script import Script, sbatch_directive
+from submit.submission import Submission, default_options
+from submit.terminal import advise
+from submit.wishes import Wishes
+
+_LAUNCH = re.compile(r"^[^#\n]*\bfairpack_launch\b", re.MULTILINE)
+_BASH = re.compile(r"#!\s*(?:\S*/env\s+(?:-S\s+)?|\S*/)(ba)?sh\b(.*)")
+_ABOUT_THIS_CALL = frozenset({"parsable", "quiet", "test-only", "verbose", "wait", "wrap"})
+_OTHER_LAUNCHERS = frozenset({"accelerate", "deepspeed", "mpirun", "srun", "torchrun"})
+
+
+def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool) -> tuple[Submission, str]:
+    """The submission, and its explanation."""
+    head = script.sbatch_line()
+    if line.is_heterogeneous or head.is_heterogeneous:
+        raise FairpackError("A heterogeneous job cannot be planned.")
+    if head.operands or head.own_options:
+        stray = head.operands[0] if head.operands else f"--fp-{head.own_options[0][0]}"
+        raise FairpackError(f"{stray} is not an sbatch option, but is in an #SBATCH line.")
+    launches = is_command or bool(_LAUNCH.search(script.body))
+    if wishes.template and not launches:
+        raise FairpackError("To use a template, write fairpack_launch before the script's training command.")
+    options = options_in_force(head, line)
+    plan = plan_job(wishes, options)
+    wishes = request.with_predictions(wishes, plan)
+    if is_command:
+        _check_command(line.operands, plan, wishes)
+    if plan.ranked and not wishes.explain:
+        advise(summarise(plan))
+
+    rewritten = REWRITTEN if launches else frozenset()
+    written = default_options(line, wishes) | {"open-mode": "append"} | dict(head.options + line.options)
+    written = {name: value for name, value in written.items() if name not in rewritten}
+    parts: dict[str, object] = {"launches": launches}
+    if launches:
+        wishes = request.with_warning(wishes, plan, options)
+        written |= request.template_options(plan, options)
+        parts |= {
+            "tasks": request.tasks_of(plan, options),
+            "time_warning": request.read_time_warning(options),
+        }
+    # The command line's options go into the script too, so that the script alone is the same job.
+    lines = [
+        sbatch_directive((name, value))
+        for name, value in written.items()
+        if (name not in _ABOUT_THIS_CALL or head.has(name)) and (value or "").isprintable()
+    ]
+    text = render(
+        plan,
+        wishes,
+        shebang=_shebang(script),
+        head=[*lines, *filter(None, [wishes.directive()]), *script.comments],
+        body=" ".join(["fairpack_launch", *map(quote, line.operands)])
+        if is_command
+        else script.body.rstrip("\n"),
+        **parts,
+    )
+    words = line.words_without(rewritten | {"wrap"})
+    arguments = [] if is_command else line.operands[1:]
+    return Submission(text, words, arguments, REWRITTEN_VARIABLES if launches else ()), explain(plan)
+
+
+def _shebang(script: Script) -> str:
+    shell = _BASH.fullmatch(script.shebang)
+    if not shell:
+        raise FairpackError(f"Only a bash or sh script can be planned, and this one begins {script.shebang}.")
+    return script.shebang if shell[1] else f"#!/bin/bash{shell[2]}"
+
+
+def _check_command(command: list[str], plan: JobPlan, wishes: Wishes) -> None:
+    if (program := Path(command[0]).name) in _OTHER_LAUNCHERS:
+        raise FairpackError(
+            f"The template starts the workers, so leave out {program} and give your program alone."
+        )
+    check_placeholders(command, plan, wishes)
+    if any("{FAIRPACK_DEEPSPEED_CONFIG}" in word for word in command):
+        return
+    flags = {word.partition("=")[0] for word in command}
+    if clashes := flags.intersection(LAUNCHERS[plan.template].own_flags if plan.ranked else ()):
+        raise FairpackError(f"The {plan.template} template sets {min(clashes)}; take it out of the command.")

@@ -1,0 +1,61 @@
+"""A plan in words, for `--fp-explain`."""
+
+from submit.planner.search import Choice
+from submit.planning import JobPlan
+
+_SHOWN = 5
+_HEADER = ("Type", "Strategy", "Data", "Tensor", "Pipeline", "Micro-batch", "Accumulation", "Memory", "Step")
+
+
+def explain(plan: JobPlan) -> str:
+    where = f"{plan.nodes} x {plan.gpus_per_node} GPUs, {plan.template} template"
+    if plan.problem is None:
+        return f"{where}. There is nothing to choose without --fp-model."
+    training = plan.problem.training
+    rows: list[tuple[str, ...]] = [_HEADER]
+    for gpu_type, choices in sorted(plan.ranked.items(), key=lambda item: item[1][0].step_s):
+        rows += [
+            ("" if place else gpu_type, *_cells(choice)) for place, choice in enumerate(choices[:_SHOWN])
+        ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join((str.ljust if at < 2 else str.rjust)(cell, widths[at]) for at, cell in enumerate(row))
+        for row in rows
+    ]
+    trained = f"LoRA of rank {training.lora_rank}" if training.lora_rank else "all trained"
+    lines = [
+        f"{training.shape.parameters / 1e9:.3g}B parameters, {trained}, {training.precision}; "
+        f"{training.global_batch} sequences of {training.sequence} tokens in a step.",
+        f"{where}; choosing among {', '.join(sorted(plan.problem.strategies))}.",
+        "",
+        *table,
+        "",
+        "The job runs the first row of the type that it gets. Memory and time are estimates.",
+        *(f"Not on {name}: {why}." for name, why in plan.ruled_out.items()),
+    ]
+    return "\n".join(lines)
+
+
+def summarise(plan: JobPlan) -> str:
+    picks = (
+        f"{name}: {strategy_name(best)}, micro-batch {best.layout.micro_batch} x {best.layout.accumulation}"
+        for name, (best, *_) in plan.ranked.items()
+    )
+    return f"{'; '.join(picks)}. Your code must follow the choice; --fp-explain says more."
+
+
+def strategy_name(choice: Choice) -> str:
+    layout = choice.layout
+    extras = {"tp": layout.tensor > 1, "pp": layout.pipeline > 1, "recompute": layout.recompute != "none"}
+    return "+".join([choice.sharding, *(name for name, is_used in extras.items() if is_used)])
+
+
+def _cells(choice: Choice) -> tuple[str, ...]:
+    layout = choice.layout
+    counts = (layout.data, layout.tensor, layout.pipeline, layout.micro_batch, layout.accumulation)
+    return (
+        strategy_name(choice),
+        *map(str, counts),
+        f"{choice.memory.peak_gib:.1f} GiB",
+        f"{choice.step_s:.2f} s",
+    )

@@ -1,0 +1,43 @@
+"""The `fairpack-sbatch` command. Until something is asked of it, it imports next to nothing."""
+
+import sys
+
+from slurm_plugin.model.errors import FairpackError
+from submit.arguments import CommandLine
+from submit.sbatch import become_sbatch, peek_script
+
+
+def main() -> int:
+    try:
+        _submit(sys.argv[1:])
+    except FairpackError as error:
+        return _fail(str(error))
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _submit(words: list[str]) -> None:
+    line = CommandLine(words)
+    script = None
+    if not (
+        line.has("wrap", "help", "usage", "version", "autocomplete") or ("help", None) in line.own_options
+    ):
+        script = peek_script(next(iter(line.operands), None), wait_for_typing=bool(line.own_options))
+    if line.own_options or b"#FAIRPACK" in (script or b""):
+        from submit.submission import submit
+
+        submit(words, line, script)
+    else:
+        become_sbatch(words)
+
+
+def _fail(message: str) -> int:
+    from submit.terminal import printable
+
+    print(printable(f"fairpack-sbatch: error: {message}"), file=sys.stderr)
+    return 1

@@ -1,0 +1,164 @@
+"""Reads a table of training runs, one layout to a row, as `fairpack estimate` takes it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping
+from math import isfinite
+from typing import NamedTuple
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.profiles.catalogue import find_card
+from submit.planner.frameworks import traits_of
+from submit.planner.run import (
+    ATTENTION_KERNELS,
+    PRECISIONS,
+    RECOMPUTATIONS,
+    Hardware,
+    Layout,
+    Shape,
+    Training,
+)
+
+_REQUIRED = ("layers", "hidden", "heads", "vocab", "seq", "gpu", "gpus", "micro_batch")
+_SHARDINGS = ("none", "zero1", "zero2", "zero3")
+_NETWORK_GBIT_PER_GPU = 200  # where a row gives none: published runs come from well-connected machines
+_TRUTHS = {
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+}
+
+Row = Mapping[str, str]
+
+
+class Run(NamedTuple):
+    framework: str
+    training: Training
+    hardware: Hardware
+    layout: Layout
+
+
+def read_runs(content: bytes) -> list[tuple[Row, Run]]:
+    lines = io.StringIO(_decode(content), newline="").readlines()
+    start, delimiter = _find_header(lines)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    runs: list[tuple[Row, Run]] = []
+    try:
+        header = [_column_name(cell) for cell in next(reader)]
+        if missing := [column for column in _REQUIRED if column not in header]:
+            raise ValueError(f"the header lacks {', '.join(missing)}")
+        for cells in reader:
+            if any(map(str.strip, cells[len(header) :])):
+                raise ValueError(f"it has {len(cells)} values, but the header has {len(header)}")
+            if any(map(str.strip, cells)):
+                row = dict(zip(header, map(str.strip, cells), strict=False))
+                runs.append((row, _run(row)))
+    except (ValueError, csv.Error) as error:
+        raise FairpackError(f"Line {start + reader.line_num} of the runs: {error}.") from None
+    return runs
+
+
+def _decode(content: bytes) -> str:
+    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    for index, line in enumerate(lines):
+        delimiter = max(",;\t|", key=line.count)
+        if sum(_column_name(cell.strip().strip('"')) in _REQUIRED for cell in line.split(delimiter)) > 1:
+            return index, delimiter
+    raise FairpackError(f"The runs have no header line; it must name at least {', '.join(_REQUIRED)}.")
+
+
+def _run(row: Row) -> Run:
+    framework = row.get("framework", "").lower()
+    gpus, tensor, pipeline = _count(row, "gpus"), _count(row, "tp", 1), _count(row, "pp", 1)
+    data = _count(row, "dp", max(1, gpus // (tensor * pipeline)))
+    if tensor * pipeline * data != gpus:
+        raise ValueError(f"tp x pp x dp is {tensor * pipeline * data}, but gpus is {gpus}")
+    micro_batch = _count(row, "micro_batch")
+    round_size = micro_batch * data
+    accumulation = _count(row, "grad_accum", 0) or -(-_count(row, "global_batch", round_size) // round_size)
+    layout = Layout(
+        data=data,
+        tensor=tensor,
+        pipeline=pipeline,
+        zero_stage=_SHARDINGS.index(_choice(row, "sharding", _SHARDINGS)),
+        micro_batch=micro_batch,
+        accumulation=accumulation,
+        recompute=_choice(row, "recompute", RECOMPUTATIONS),
+        sequence_parallel=_flag(row, "seq_parallel"),
+        interleave=_count(row, "vpp", 1),
+    )
+    has_fused_norm = bool(re.search("rms_kernel|compile", row.get("extras", "").lower()))
+    training = Training(
+        _shape(row),
+        sequence=_count(row, "seq"),
+        global_batch=round_size * accumulation,
+        precision=_choice(row, "precision", PRECISIONS),
+        attention=_choice(row, "attention", ATTENTION_KERNELS),
+        fused_norm=has_fused_norm or traits_of(framework).fuses_norms,
+    )
+    return Run(framework, training, _hardware(row, gpus), layout)
+
+
+def _shape(row: Row) -> Shape:
+    hidden, heads = _count(row, "hidden"), _count(row, "heads")
+    return Shape(
+        layers=_count(row, "layers"),
+        hidden=hidden,
+        heads=heads,
+        kv_heads=_count(row, "kv_heads", heads),
+        ffn=_count(row, "ffn", 4 * hidden),
+        vocab=_count(row, "vocab"),
+        gated_mlp=_flag(row, "gated_mlp"),
+        tied_embeddings=_flag(row, "tied_emb"),
+    )
+
+
+def _hardware(row: Row, gpus: int) -> Hardware:
+    card = find_card(row.get("gpu", ""))
+    if card is None:
+        raise ValueError(f"the GPU {row.get('gpu', '')!r} is not in the catalogue")
+    per_node = _count(row, "gpus_per_node", min(gpus, 8))
+    return Hardware(card, gpus, per_node, _count(row, "net_gbit_node", _NETWORK_GBIT_PER_GPU * per_node))
+
+
+def _count(row: Row, column: str, default: int | None = None) -> int:
+    text = row.get(column, "")
+    if not text and default is not None:
+        return default
+    try:
+        number = float(text)
+    except ValueError:
+        number = 0
+    # 128.000 may be a thousands separator, so it is refused and not read as 128.
+    if not (isfinite(number) and 1 <= number < 1e12 and number.is_integer()) or re.search(r"\.\d{3}$", text):
+        raise ValueError(f"{column} is {text!r}, but must be a whole number above 0, without separators")
+    return int(number)
+
+
+def _flag(row: Row, column: str) -> bool:
+    text = row.get(column, "").lower() or "0"
+    if text not in _TRUTHS:
+        raise ValueError(f"{column} is {row[column]!r}, but must be 0 or 1")
+    return _TRUTHS[text]
+
+
+def _choice(row: Row, column: str, choices: Iterable[str]) -> str:
+    """A blank is the first choice."""
+    text = row.get(column, "").lower() or next(iter(choices))
+    if text not in choices:
+        raise ValueError(f"{column} is {row[column]!r}, but must be one of {', '.join(choices)}")
+    return text

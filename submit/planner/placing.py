@@ -1,0 +1,74 @@
+"""One node shape for the job, and the ranked choices on each GPU type that can run it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slurm_plugin.profiles.catalogue import Card
+from submit.planner.run import Hardware
+from submit.planner.search import Choice, Problem, divisors, rank_choices
+
+
+class Offer(NamedTuple):
+    """A GPU type that the job may use."""
+
+    gpu_type: str
+    card: Card | None  # None where nothing is known of the model
+    nodes_by_gpus: Mapping[int, int]  # how many nodes have each number of GPUs
+    cpus_per_gpu: int = 2  # a fair part of a node's
+    free_gpus: int = 0
+
+    def holds(self, gpus: int, gpus_per_node: int) -> bool:
+        nodes = sum(count for size, count in self.nodes_by_gpus.items() if size >= gpus_per_node)
+        return nodes * gpus_per_node >= gpus
+
+    def widest_split(self, gpus: int) -> int | None:
+        """The GPUs on each node when the job takes as few nodes as it can."""
+        return max((size for size in divisors(gpus) if self.holds(gpus, size)), default=None)
+
+
+@dataclass(frozen=True)
+class Placing:
+    gpus_per_node: int
+    ranked: Mapping[str, Sequence[Choice]]  # by usable type, each with its fastest choice first
+
+    @property
+    def steps_per_s(self) -> float:
+        """Summed over the types, so that both speed and the number of usable types count."""
+        return sum(1 / choices[0].step_s for choices in self.ranked.values())
+
+
+def splits_to_try(gpus: int, offers: Sequence[Offer], asked_per_node: int | None) -> list[int]:
+    if asked_per_node:
+        return [asked_per_node]
+    return sorted({split for offer in offers if (split := offer.widest_split(gpus))}, reverse=True)
+
+
+def place(
+    problem: Problem, offers: Sequence[Offer], splits: Sequence[int], network_gbit: float, one_form: bool
+) -> Placing:
+    """With `one_form`, every type's choices can load each other's checkpoints."""
+    placings = []
+    for split in splits:
+        by_card = {
+            card: rank_choices(problem, Hardware(card, problem.gpus, split, network_gbit))
+            for card in {offer.card for offer in offers if offer.holds(problem.gpus, split)}
+            if card
+        }
+        ranked = {
+            offer.gpu_type: by_card[offer.card]
+            for offer in offers
+            if offer.card and offer.holds(problem.gpus, split) and by_card[offer.card]
+        }
+        placings.append(Placing(split, _in_one_form(ranked) if one_form and ranked else ranked))
+    return max(placings, key=lambda placing: placing.steps_per_s)
+
+
+def _in_one_form(ranked: Mapping[str, Sequence[Choice]]) -> dict[str, Sequence[Choice]]:
+    worth: Counter[tuple[str, int, int]] = Counter()
+    for choices in ranked.values():
+        worth.update({choice.checkpoint_form: 1 / choice.step_s for choice in reversed(choices)})
+    [(form, _)] = worth.most_common(1)
+    kept = {name: [c for c in choices if c.checkpoint_form == form] for name, choices in ranked.items()}
+    return {name: choices for name, choices in kept.items() if choices}

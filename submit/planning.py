@@ -1,0 +1,201 @@
+"""From what the user asks and what the cluster has, to a plan or a reason why there is none."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.table import Table
+from slurm_plugin.profiles.catalogue import describe
+from submit import site
+from submit.launchers import LAUNCHERS
+from submit.planner.frameworks import traits_of
+from submit.planner.memory import HEADROOM, room_gib
+from submit.planner.models import find_model
+from submit.planner.placing import Offer, Placing, place, splits_to_try
+from submit.planner.remedy import least_memory, smallest_change
+from submit.planner.run import Training
+from submit.planner.search import Choice, Problem, sized_layouts
+from submit.resources import GpuRequest, Options, read_gpu_request
+from submit.wishes import Wishes
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    template: str
+    gpus: int
+    gpus_per_node: int
+    usable: Sequence[Offer]
+    named_type: str | None  # to ask Slurm for
+    problem: Problem | None  # None for a template without a model
+    ranked: Mapping[str, Sequence[Choice]]
+    ruled_out: Mapping[str, str]  # the reason, by type
+
+    @property
+    def nodes(self) -> int:
+        return self.gpus // self.gpus_per_node
+
+
+def plan_job(wishes: Wishes, options: Options) -> JobPlan:
+    template, request = wishes.template or "torchrun", read_gpu_request(options)
+    table = None if "clusters" in options else site.read_table()
+    on_site = site.offers_in(table, options) if table else []
+    offers = _wanted(wishes, request, on_site, table)
+    splits = splits_to_try(request.gpus, offers, request.per_node)
+    if not any(offer.holds(request.gpus, split) for offer in offers for split in splits):
+        raise FairpackError(_too_few_nodes(request, offers))
+    if wishes.model is None:
+        usable = [offer for offer in offers if offer.holds(request.gpus, splits[0])]
+        return JobPlan(template, request.gpus, splits[0], usable, request.named_type, None, {}, {})
+
+    problem = _problem(wishes, wishes.model, template, request.gpus, offers)
+    unable = {offer.gpu_type: why for offer in offers if (why := _inability(offer, problem, wishes))}
+    able = [offer for offer in offers if offer.gpu_type not in unable]
+    by_rule = table is not None and site.may_be_moved(table, options)
+    restarts = "requeue" in options or (by_rule if wishes.movable is None else wishes.movable)
+    placing = place(problem, able, splits, wishes.network_gbit, one_form=restarts)
+    unfit = [offer for offer in able if offer.gpu_type not in placing.ranked]
+    ruled_out = unable | {offer.gpu_type: _misfit(offer, problem, placing) for offer in unfit}
+    if not placing.ranked:
+        raise FairpackError(_nothing_fits(problem, able, ruled_out, template))
+
+    usable = [offer for offer in able if offer.gpu_type in placing.ranked]
+    named_type = request.named_type
+    is_pinned = bool({"nodelist", "nodefile", "reservation"} & set(options))
+    if table and not site.is_steering(table) and len(usable) < len(on_site) and not (named_type or is_pinned):
+        # Nothing else would keep the job off the types that it cannot use.
+        best = max(usable, key=lambda o: (o.free_gpus >= request.gpus, -placing.ranked[o.gpu_type][0].step_s))
+        named_type = best.gpu_type
+    return JobPlan(
+        template, request.gpus, placing.gpus_per_node, usable, named_type, problem, placing.ranked, ruled_out
+    )
+
+
+def _wanted(
+    wishes: Wishes, request: GpuRequest, on_site: Sequence[Offer], table: Table | None
+) -> list[Offer]:
+    """Each thing that the user says about types narrows the choice."""
+    with_speed = [
+        name for name, _, speed in (entry.partition(":") for entry in wishes.speeds) if float(speed)
+    ]
+    named = [
+        names
+        for names in ([request.named_type or ""], wishes.gpu_type, wishes.types, with_speed)
+        if any(names)
+    ]
+    if table is None:
+        if wishes.model and not named:
+            raise FairpackError(
+                "The cluster's GPU types are not published here; name yours with --fp-gpu-type."
+            )
+        on_site = site.offers_without_table(named[0] if named else ["any"], request.per_node)
+    elif not on_site:
+        raise FairpackError(
+            f"No GPUs match the partition and constraint. These have GPUs: {', '.join(table.partitions)}."
+        )
+
+    def is_wanted(offer: Offer) -> bool:
+        if not named:
+            return not describe(offer.gpu_type).is_slice
+        return all(offer.gpu_type.lower() in map(str.lower, names) for names in named)
+
+    if wanted := list(filter(is_wanted, on_site)):
+        return wanted
+    asked = " and also ".join(" or ".join(names) for names in named) or "a whole GPU"
+    raise FairpackError(f"No GPU type here is {asked}. There are: {', '.join(o.gpu_type for o in on_site)}.")
+
+
+def _problem(wishes: Wishes, model: str, template: str, gpus: int, offers: Sequence[Offer]) -> Problem:
+    if wishes.global_batch is None:
+        raise FairpackError("Planning needs --fp-global-batch: the sequences in one optimizer step.")
+    launcher = LAUNCHERS[template]
+    strategies = frozenset(wishes.strategies) or launcher.strategies
+    strategies |= {name for name, degree in (("tp", wishes.tp), ("pp", wishes.pp)) if (degree or 1) > 1}
+    if beyond := sorted(strategies - launcher.possible):
+        known = ", ".join(sorted(launcher.possible))
+        raise FairpackError(f"The {template} template cannot pass on {', '.join(beyond)}; it has {known}.")
+    shape, usual_sequence = find_model(model)
+    traits = traits_of(launcher.framework)
+    has_bf16 = any(offer.card and offer.card.has_bf16 for offer in offers)
+    training = Training(
+        shape,
+        sequence=wishes.seq_len or usual_sequence,
+        global_batch=wishes.global_batch,
+        precision=wishes.precision or ("bf16" if has_bf16 else "fp16"),
+        attention="flash2" if wishes.attention == "flash" else "eager",
+        fused_norm=traits.fuses_norms,
+        lora_rank=wishes.lora,
+    )
+    headroom = HEADROOM if wishes.headroom is None else wishes.headroom / 100
+    fixed = wishes.micro_batch, wishes.tp, wishes.pp
+    problem = Problem(training, gpus, strategies, traits, launcher.sequence_parallel, *fixed, headroom)
+    if not sized_layouts(problem):
+        raise FairpackError(_indivisible(problem))
+    return problem
+
+
+def _indivisible(problem: Problem) -> str:
+    shape, batch = problem.training.shape, problem.training.global_batch
+    tensor, pipeline = problem.tensor or 1, problem.pipeline or 1
+    if (
+        problem.gpus % (tensor * pipeline)
+        or shape.heads % tensor
+        or shape.kv_heads % tensor
+        or shape.layers % pipeline
+    ):
+        return (
+            f"tp={tensor} and pp={pipeline} must divide the {problem.gpus} GPUs, "
+            f"the {shape.kv_heads} key-value heads and the {shape.layers} layers."
+        )
+    unit = problem.gpus // (tensor * pipeline) * (problem.micro_batch or 1)
+    if batch % unit == 0:
+        return f"{pipeline} pipeline stages need as many micro-batches in a step, and ddp or zero1."
+    near = [str(count * unit) for count in (batch // unit, batch // unit + 1) if count]
+    return f"A global batch of {batch} does not divide evenly among {problem.gpus} GPUs; {' or '.join(near)} would."
+
+
+def _inability(offer: Offer, problem: Problem, wishes: Wishes) -> str | None:
+    card, precision = offer.card, problem.training.precision
+    if card is None:
+        return "it is not in the catalogue, and the site gives no speed and memory for it"
+    if precision == "bf16" and not card.has_bf16:
+        return "it has no bf16" + (
+            "" if wishes.precision else " (if your code uses fp16, say --fp-precision fp16)"
+        )
+    if precision == "fp8" and not card.tflops_fp8:
+        return "it has no fp8"
+    if wishes.gpu_mem and card.memory_gib * 1024 < wishes.gpu_mem:
+        return "it has less memory than gpu-mem"
+    return None
+
+
+def _misfit(offer: Offer, problem: Problem, placing: Placing) -> str:
+    split = placing.gpus_per_node
+    memory = least_memory(problem, split)
+    if not (offer.card and memory and offer.holds(problem.gpus, split)):
+        return f"its nodes cannot hold {problem.gpus} GPUs at {split} on each"
+    if memory.fits(offer.card, problem.headroom):
+        return "only layouts with other checkpoints fit, and the job may be restarted on another type"
+    parts = " + ".join(f"{gib:.1f} {part}" for part, gib in memory._asdict().items())
+    room = f"{max(0, room_gib(offer.card, problem.headroom)):.1f} of its {offer.card.memory_gib} GiB"
+    return f"the leanest layout needs {parts} = {memory.peak_gib:.1f} GiB, and {room} may be used"
+
+
+def _nothing_fits(
+    problem: Problem, able: Sequence[Offer], ruled_out: Mapping[str, str], template: str
+) -> str:
+    lines = [f"The job fits no GPU type with {', '.join(sorted(problem.strategies))}."]
+    lines += [f"  {name}: {why}." for name, why in ruled_out.items()]
+    if change := smallest_change(problem, able, LAUNCHERS[template].possible):
+        lines.append(f"The smallest change that fits, if your code supports it: {change}.")
+    elif able:
+        lines.append("No other strategy, GPU count or sequence length fits it here either.")
+    return "\n".join(lines)
+
+
+def _too_few_nodes(request: GpuRequest, offers: Sequence[Offer]) -> str:
+    def nodes(offer: Offer) -> str:
+        return ", ".join(f"{count} x {size}" for size, count in offer.nodes_by_gpus.items()) or "none up"
+
+    each = f" at {request.per_node} on each node" if request.per_node else ", evenly spread"
+    there = "; ".join(f"{offer.gpu_type}: {nodes(offer)}" for offer in offers)
+    return f"No GPU type has {request.gpus} GPUs{each}. Nodes x GPUs are {there}."

@@ -1,0 +1,155 @@
+"""Fills a template. Everything is decided and quoted here; templates only lay it out."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+import slurm_plugin
+from slurm_plugin.model.errors import FairpackError
+from submit.launchers import LAUNCHERS
+from submit.planner.search import Choice
+from submit.planning import JobPlan
+from submit.site import settings_file
+from submit.wishes import Wishes
+
+_HERE = Path(__file__).parent
+_BUILT_IN = (_HERE / "templates", _HERE.parent / "templates")  # in a wheel, and in a checkout
+_HELPER = Path(slurm_plugin.__file__).parent / "node" / "fairpack_job.py"
+
+
+def render(plan: JobPlan, wishes: Wishes, **parts: Any) -> str:
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    built_in = jinja2.FileSystemLoader(_BUILT_IN)
+    overrides = [config_home / "fairpack" / "templates", settings_file().parent / "templates"]
+    loaders = [jinja2.PrefixLoader({"builtin": built_in}), jinja2.FileSystemLoader(overrides), built_in]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        undefined=jinja2.StrictUndefined,
+        comment_start_string="{##",  # bash writes ${#name}
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["quote"] = quote
+    name = f"{plan.template}.sh.j2"
+    context = _context(plan, wishes) | parts
+    try:
+        return environment.get_template(name).render(context)
+    except jinja2.TemplateSyntaxError as error:
+        raise FairpackError(f"{error.filename}, line {error.lineno}: {error.message}") from None
+    except jinja2.TemplateNotFound as error:
+        raise FairpackError(f"The template {error.name} is missing.") from None
+    except (jinja2.TemplateError, RecursionError, TypeError, ValueError) as error:
+        raise FairpackError(f"The template {name} cannot be filled in: {error}.") from None
+
+
+def quote(value: object) -> str:
+    """One bash word, on one line."""
+    text = str(value)
+    if text.isprintable():
+        return shlex.quote(text)
+    return (
+        "$'"
+        + "".join(
+            chr(b) if chr(b).isascii() and chr(b).isalnum() else f"\\x{b:02x}" for b in os.fsencode(text)
+        )
+        + "'"
+    )
+
+
+def check_placeholders(command: Sequence[str], plan: JobPlan, wishes: Wishes) -> None:
+    known = {"FAIRPACK_NODES", "FAIRPACK_GPUS_PER_NODE", "FAIRPACK_NODE_RANK"}
+    known |= {name for entry in _context(plan, wishes)["choices"] for name in entry["variables"]}
+    known |= {"FAIRPACK_DEEPSPEED_CONFIG"} if plan.template == "deepspeed" else set()
+    if unknown := set(re.findall(r"(?<!\$)\{(FAIRPACK_\w*)\}", " ".join(command))) - known:
+        raise FairpackError(
+            f"The command's {{{min(unknown)}}} is not set in this job. These are: {', '.join(sorted(known))}."
+        )
+
+
+def _context(plan: JobPlan, wishes: Wishes) -> dict[str, Any]:
+    base = _deepspeed_base(wishes)
+    frugal_first = sorted(plan.ranked.items(), key=lambda item: item[1][0].memory.peak_gib)
+    choices = [
+        {
+            "gpu_type": gpu_type,
+            "sharding": best.sharding,
+            "layout": best.layout,
+            "memory_gib": best.memory.peak_gib,
+            "step_s": best.step_s,
+            "variables": _variables(gpu_type, best, wishes),
+            "deepspeed_json": json.dumps(_deepspeed_config(base, best, wishes)),
+        }
+        for gpu_type, (best, *_) in frugal_first
+    ]
+    return {
+        "template": plan.template,
+        "nodes": plan.nodes,
+        "gpus": plan.gpus,
+        "gpus_per_node": plan.gpus_per_node,
+        "global_batch": wishes.global_batch,
+        "precision": wishes.precision,
+        "signal": wishes.signal,
+        "task_per_gpu": LAUNCHERS[plan.template].task_per_gpu,
+        "catches_signal": LAUNCHERS[plan.template].catches_signal and wishes.signal == "USR1",
+        "setup": wishes.setup,
+        "choices": choices,
+        "deepspeed_json": json.dumps(base),
+        "helper": _HELPER.read_text().rstrip(),
+    }
+
+
+def _variables(gpu_type: str, choice: Choice, wishes: Wishes) -> dict[str, object]:
+    layout = choice.layout
+    return {
+        "FAIRPACK_GPU_TYPE": gpu_type,
+        "FAIRPACK_SHARDING": choice.sharding,
+        "FAIRPACK_RECOMPUTE": int(layout.recompute != "none"),
+        "FAIRPACK_DATA_PARALLEL": layout.data,
+        "FAIRPACK_TENSOR_PARALLEL": layout.tensor,
+        "FAIRPACK_PIPELINE_PARALLEL": layout.pipeline,
+        "FAIRPACK_MICRO_BATCH": layout.micro_batch,
+        "FAIRPACK_ACCUMULATION": layout.accumulation,
+        "FAIRPACK_GLOBAL_BATCH": wishes.global_batch,
+    }
+
+
+def _deepspeed_base(wishes: Wishes) -> dict[str, Any]:
+    if wishes.deepspeed_config is None:
+        return {}
+    try:
+        config = json.loads(Path(wishes.deepspeed_config).read_bytes())
+    except ValueError as error:
+        raise FairpackError(f"{wishes.deepspeed_config} is not JSON: {error}.") from None
+    sections = ("zero_optimization", "bf16", "fp16")
+    if not isinstance(config, dict) or not all(isinstance(config.get(name, {}), dict) for name in sections):
+        raise FairpackError(
+            f"{wishes.deepspeed_config} must hold an object, as must its {', '.join(sections)}."
+        )
+    batch = config.get("train_batch_size", "auto")
+    if wishes.global_batch and batch not in ("auto", wishes.global_batch):
+        raise FairpackError(
+            f"{wishes.deepspeed_config} has train_batch_size {batch}, "
+            f"but the global batch is {wishes.global_batch}."
+        )
+    return config
+
+
+def _deepspeed_config(base: dict[str, Any], choice: Choice, wishes: Wishes) -> dict[str, Any]:
+    config = base | {
+        "train_batch_size": wishes.global_batch,
+        "train_micro_batch_size_per_gpu": choice.layout.micro_batch,
+        "gradient_accumulation_steps": choice.layout.accumulation,
+        "zero_optimization": base.get("zero_optimization", {}) | {"stage": choice.layout.zero_stage},
+    }
+    if wishes.precision in ("bf16", "fp16", "fp32"):
+        config |= {
+            name: base.get(name, {}) | {"enabled": name == wishes.precision} for name in ("bf16", "fp16")
+        }
+    return config

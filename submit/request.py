@@ -1,0 +1,86 @@
+"""What a planned job asks of Slurm and tells the controller."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from slurm_plugin.model.errors import FairpackError
+from submit.launchers import LAUNCHERS
+from submit.planning import JobPlan
+from submit.resources import Options, count_of, other_gres
+from submit.wishes import Wishes, signal_name
+
+_DEFAULT_GRACE_S = 120
+_SLURM_DEFAULT_LEAD_S = 60
+
+
+class Tasks(NamedTuple):
+    per_node: int
+    cpus: int  # for each
+
+
+class TimeWarning(NamedTuple):
+    """The user's own --signal, which Slurm sends ahead of the time limit."""
+
+    signal: str
+    lead_s: int
+    as_option: str
+
+
+def read_time_warning(options: Options) -> TimeWarning | None:
+    if "signal" not in options:
+        return None
+    match = re.fullmatch(r"(?:([RBrb]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", options["signal"] or "")
+    try:
+        if not match:
+            raise ValueError("it must be like USR1@120")
+        signal, lead_s = signal_name(match[2]), int(match[3] or _SLURM_DEFAULT_LEAD_S)
+    except ValueError as error:
+        raise FairpackError(f"--signal cannot be {options['signal']!r}: {error}.") from None
+    # B sends it to the batch shell, which passes it to the workers; the launchers would die of it.
+    return TimeWarning(signal, lead_s, f"{'R' if 'R' in (match[1] or '').upper() else ''}B:{signal}@{lead_s}")
+
+
+def tasks_of(plan: JobPlan, options: Options) -> Tasks:
+    per_node = plan.gpus_per_node if LAUNCHERS[plan.template].task_per_gpu else 1
+    cpus_per_gpu = count_of(options, "cpus-per-gpu") or min(offer.cpus_per_gpu for offer in plan.usable)
+    return Tasks(
+        per_node, count_of(options, "cpus-per-task") or cpus_per_gpu * plan.gpus_per_node // per_node
+    )
+
+
+def template_options(plan: JobPlan, options: Options) -> dict[str, str | None]:
+    """GPUs are asked for with --gres: it shows every rank its peers, and srun accepts it after a retyping."""
+    tasks, warning = tasks_of(plan, options), read_time_warning(options)
+    gpus = ":".join(filter(None, ["gpu", plan.named_type, str(plan.gpus_per_node)]))
+    return {
+        "nodes": str(plan.nodes),
+        "ntasks-per-node": str(tasks.per_node),
+        "cpus-per-task": str(tasks.cpus),
+        "gres": ",".join([gpus, *other_gres(options)]),
+        **({"signal": warning.as_option} if warning else {}),
+    }
+
+
+def with_predictions(wishes: Wishes, plan: JobPlan) -> Wishes:
+    """The user's own word on speeds stands."""
+    if not plan.ranked:
+        return replace(wishes, types=wishes.types or wishes.gpu_type)
+    slowest_s = max(choices[0].step_s for choices in plan.ranked.values())
+    speeds = tuple(f"{name}:{slowest_s / choices[0].step_s:.2f}" for name, choices in plan.ranked.items())
+    return replace(
+        wishes, types=tuple(plan.ranked), speeds=wishes.speeds or (() if wishes.profile else speeds)
+    )
+
+
+def with_warning(wishes: Wishes, plan: JobPlan, options: Options) -> Wishes:
+    """A template requeues its job after a warning, so it can always promise the controller one."""
+    own = read_time_warning(options)
+    if own and wishes.signal not in (None, own.signal):
+        raise FairpackError(
+            f"--signal says {own.signal}, but fairpack's signal says {wishes.signal}; use one."
+        )
+    signal = wishes.signal or (own.signal if own else LAUNCHERS[plan.template].signal)
+    return replace(
+        wishes, signal=signal, grace=wishes.grace or (own.lead_s if own else 0) or _DEFAULT_GRACE_S
+    )

@@ -1,0 +1,116 @@
+"""The GPU types that a job may use, from the controller's published table."""
+
+import os
+import re
+import time
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurm_plugin.model import locations
+from slurm_plugin.model.cluster import GpuType
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.table import PartitionEntry, Shape, Table
+from slurm_plugin.profiles.catalogue import Card, find_card
+from submit.planner.placing import Offer
+from submit.resources import Options
+
+_UNSEEN_NODES = {8: 100_000}  # without a table: as many nodes as needed, of the commonest size
+_AMPLE_CPUS_PER_GPU = 4
+
+
+def settings_file() -> Path:
+    return Path(os.environ.get(locations.SETTINGS_VARIABLE) or locations.SETTINGS_FILE)
+
+
+def read_table() -> Table | None:
+    """An expired table still describes the hardware."""
+    try:
+        paths = tomllib.loads(settings_file().read_text("utf-8-sig")).get("paths", {})
+        folder = Path(paths.get("publish", locations.PUBLISH_DIR))
+    except OSError:
+        folder = Path(locations.PUBLISH_DIR)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise FairpackError(
+            f"The published table cannot be found through {settings_file()}: {error}."
+        ) from None
+    try:
+        return Table.from_text((folder / locations.TABLE_NAME).read_text(errors="replace"))
+    except FileNotFoundError:
+        return None
+
+
+def is_steering(table: Table) -> bool:
+    """Whether jobs are being given one of their own types."""
+    return table.gives_types and time.time() < table.expires_s
+
+
+def may_be_moved(table: Table, options: Options) -> bool:
+    """By the admin's rule. The job's QoS is often a default, which only Slurm knows."""
+    by_qos = options["qos"] in table.movable_qos if "qos" in options else bool(table.movable_qos)
+    return by_qos or any(entry.name in table.movable_partitions for entry in _partitions(table, options))
+
+
+def offers_without_table(gpu_types: Sequence[str], gpus_per_node: int | None) -> list[Offer]:
+    nodes = {gpus_per_node: _UNSEEN_NODES[8]} if gpus_per_node else _UNSEEN_NODES
+    return [Offer(name, find_card(name), nodes) for name in gpu_types]
+
+
+def offers_in(table: Table, options: Options) -> list[Offer]:
+    partitions = _partitions(table, options)
+    offers = []
+    for name in dict.fromkeys(name for entry in partitions for name in entry.types):
+        # A job runs within one partition, so the one with the most of this type speaks for it.
+        entry = max(
+            partitions, key=lambda entry: sum(s.gpus * s.nodes for s in entry.shapes if s.gpu_type == name)
+        )
+        shapes = [shape for shape in entry.shapes if shape.gpu_type == name]
+        matching = [shape for shape in shapes if _satisfies(shape, options.get("constraint"))]
+        if matching or not shapes:
+            offers.append(_offer(table.types.get(name, GpuType(name)), matching, entry))
+    return offers
+
+
+def _partitions(table: Table, options: Options) -> list[PartitionEntry]:
+    if names := options.get("partition"):
+        return [table.partitions[name] for name in names.split(",") if name in table.partitions]
+    # Where the default partition has no GPUs, the site's own plugin routes GPU jobs to some other.
+    return [entry for entry in table.partitions.values() if entry.is_default] or list(
+        table.partitions.values()
+    )
+
+
+def _satisfies(shape: Shape, constraint: str | None) -> bool:
+    """Brackets, counts and mixed operators are left to Slurm and the controller."""
+    if constraint and re.fullmatch(r"[\w.+|-]+", constraint):
+        return any(feature in shape.features for feature in constraint.split("|"))
+    if constraint and re.fullmatch(r"[\w.+&,-]+", constraint):
+        return all(feature in shape.features for feature in re.split("[&,]", constraint))
+    return True
+
+
+def _offer(gpu_type: GpuType, shapes: Sequence[Shape], entry: PartitionEntry) -> Offer:
+    nodes: Counter[int] = Counter()
+    for shape in shapes:
+        nodes[shape.gpus] += shape.nodes
+    fair_cpus = min([_AMPLE_CPUS_PER_GPU, *(shape.cpus // max(1, shape.gpus) for shape in shapes)])
+    free_gpus = sum(sum(shape.free_gpus) for shape in shapes)
+    return Offer(
+        gpu_type.name, _card(gpu_type), nodes, entry.defaults.cpus_per_gpu or max(1, fair_cpus), free_gpus
+    )
+
+
+def _card(gpu_type: GpuType) -> Card | None:
+    """The site's figure for memory beats the catalogue's. An unknown model is an A100 scaled to its speed."""
+    card, model = find_card(gpu_type.name), find_card("a100_pcie")
+    if card is None and model and gpu_type.speed and gpu_type.memory_mib:
+        scale = gpu_type.speed / model.speed
+        card = model._replace(
+            tflops_fp32=model.tflops_fp32 * scale,
+            tflops_16bit=model.tflops_16bit * scale,
+            memory_gb_s=model.memory_gb_s * scale,
+        )
+    if card and gpu_type.memory_mib:
+        return card._replace(sizes_gib=(gpu_type.memory_mib // 1024,))
+    return card

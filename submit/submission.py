@@ -1,0 +1,114 @@
+"""A submission that asks something of fairpack: directives to pass on, or a job to plan."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_plugin.model.errors import FairpackError
+from submit.arguments import CommandLine
+from submit.resources import options_in_force
+from submit.sbatch import become_sbatch
+from submit.script import Script, sbatch_directive
+from submit.terminal import advise, printable
+from submit.wishes import KEYS, PLANNING_KEYS, TEMPLATE_KEYS, Wishes, help_text, read_wishes, unknown_key
+
+
+class Submission(NamedTuple):
+    script: str
+    words: list[str]  # sbatch's options
+    arguments: list[str]  # the script's
+    unset: tuple[str, ...] = ()  # variables that would override the script
+
+
+def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
+    asked = {key for key, _ in line.own_options}
+    own_wishes = read_wishes((), line.own_options)
+    if own_wishes.help:
+        print(help_text())
+        return
+    is_command = (
+        line.has_dashes and bool(line.operands) and not asked.isdisjoint(PLANNING_KEYS | TEMPLATE_KEYS)
+    )
+    script = Script.parse("#!/bin/bash\n") if is_command else _script(line, content)
+    asked |= {key for key, _ in script.directives}
+    is_planned = not asked.isdisjoint(PLANNING_KEYS | TEMPLATE_KEYS)
+    if script.has_late_directives:
+        advise("#FAIRPACK lines after the first command are ignored, as #SBATCH lines are.")
+    if not (line.own_options or is_planned):
+        for key in sorted(asked - set(KEYS)):
+            advise(unknown_key("#FAIRPACK ", key))
+        become_sbatch(words)
+
+    wishes = read_wishes(script.directives, line.own_options)
+    _check(line, script, wishes, asked)
+    if is_planned:
+        from submit.composing import compose
+
+        submission, explanation = compose(line, script, wishes, is_command)
+    else:
+        submission = _annotated(line, script, wishes)
+        explanation = "There is nothing to choose without --fp-model."
+    _send_or_show(submission, explanation, wishes)
+
+
+def _script(line: CommandLine, content: bytes | None) -> Script:
+    if line.has("wrap"):
+        return Script.parse(f"#!/bin/sh\n{line.value('wrap') or ''}\n")
+    if content is None:
+        raise FairpackError(f"The script {next(iter(line.operands), 'on standard input')} cannot be read.")
+    return Script.parse(os.fsdecode(content))
+
+
+def _check(line: CommandLine, script: Script, wishes: Wishes, asked: set[str]) -> None:
+    if not script.shebang.startswith("#!"):
+        name = next(iter(line.operands), "Standard input")
+        raise FairpackError(
+            f"{name} is not a batch script, which begins with #!. To plan a command, put it after --."
+        )
+    if script.shebang.endswith("\r"):
+        raise FairpackError("The script has DOS line breaks, which sbatch refuses; convert it with dos2unix.")
+    if line.has("wrap") and line.operands:
+        raise FairpackError("--wrap cannot be given with a script or a command.")
+    if wishes.model is None and (idle := asked & PLANNING_KEYS - {"gpu-type"}):
+        raise FairpackError(f"{min(idle)} means nothing without a model; give --fp-model too.")
+    if wishes.deepspeed_config and wishes.template != "deepspeed":
+        raise FairpackError("deepspeed-config needs --fp-template deepspeed.")
+    if wishes.movable and "no-requeue" in options_in_force(script.sbatch_line(), line):
+        raise FairpackError("A job with --no-requeue cannot be movable; drop one of the two.")
+
+
+def _annotated(line: CommandLine, script: Script, wishes: Wishes) -> Submission:
+    """The user's own script, with the --fp- options as a #FAIRPACK line."""
+    options = options_in_force(script.sbatch_line(), line)
+    first = [
+        sbatch_directive(option)
+        for option in default_options(line, wishes).items()
+        if option[0] not in options
+    ]
+    if wishes.movable and "signal" in options and not wishes.signal:
+        advise(
+            "A move sends TERM, and not your --signal. If the script traps that signal and then stays alive "
+            "or requeues itself, say so with --fp-signal and --fp-grace."
+        )
+    text = script.with_lines(first, wishes.directive())
+    return Submission(text, line.words_without(frozenset({"wrap"})), line.operands[1:])
+
+
+def default_options(line: CommandLine, wishes: Wishes) -> dict[str, str | None]:
+    """sbatch would have named the job after its script, which it now reads from standard input."""
+    name = Path(line.operands[0]).name if line.operands else "wrap" if line.has("wrap") else "sbatch"
+    for_moves: dict[str, str | None] = {"requeue": None, "open-mode": "append"}
+    return {"job-name": re.sub(r"[\x00-\x1f]", "?", name), **(for_moves if wishes.movable else {})}
+
+
+def _send_or_show(submission: Submission, explanation: str, wishes: Wishes) -> None:
+    if wishes.explain:
+        print(printable(explanation), file=sys.stderr if wishes.dry_run else sys.stdout, flush=True)
+    if wishes.dry_run:
+        sys.stdout.buffer.write(os.fsencode(submission.script))
+        sys.stdout.flush()
+    elif not wishes.explain:
+        operands = ["/dev/stdin", *submission.arguments] if submission.arguments else []
+        become_sbatch([*submission.words, *operands], os.fsencode(submission.script), submission.unset)

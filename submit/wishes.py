@@ -1,0 +1,182 @@
+"""What the user asks of fairpack. Each `--fp-KEY VALUE` is also `#FAIRPACK KEY=VALUE`."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from textwrap import fill
+from typing import Any
+
+from slurm_plugin.model.durations import parse_duration_s
+from slurm_plugin.model.errors import FairpackError
+from submit.arguments import Option
+from submit.launchers import LAUNCHERS
+from submit.planner.run import PRECISIONS
+from submit.planner.search import STRATEGIES
+
+_NAME = r"[A-Za-z0-9_.+-]{1,64}"
+_NUMBER = r"(?:\d{1,9}\.?\d*|\.\d+)"
+_SIGNALS = {"HUP": "1", "INT": "2", "USR1": "10", "USR2": "12", "TERM": "15"}
+_MIB = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
+
+
+def _matching(pattern: str, expected: str, convert: Callable[[str], Any] = str) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        if not re.fullmatch(pattern, text, re.ASCII | re.DOTALL):
+            raise ValueError(f"it must be {expected}")
+        return convert(text)
+
+    return parse
+
+
+def _one_of(*choices: str) -> Callable[[str], Any]:
+    return _matching(f"(?i:{'|'.join(choices)})", f"one of {', '.join(choices)}", str.lower)
+
+
+def _list_of(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    return lambda text: tuple(dict.fromkeys(map(parse, text.split(","))))
+
+
+def signal_name(text: str) -> str:
+    for name, number in _SIGNALS.items():
+        if text.upper().removeprefix("SIG") in (name, number):
+            return name
+    raise ValueError(f"it must be one of {', '.join(_SIGNALS)}")
+
+
+def _mib(text: str) -> int:
+    size = re.fullmatch(rf"({_NUMBER})([KMGT]?)(?:I?B)?", text.upper())
+    if not size or float(size[1]) * _MIB[size[2]] < 1:
+        raise ValueError("it must be a size such as 24G")
+    return round(float(size[1]) * _MIB[size[2]])
+
+
+def _seconds(text: str) -> int:
+    return parse_duration_s(text + "s" if text.isdecimal() else text)
+
+
+_text = _matching(".+", "some text")
+_name = _matching(_NAME, "a name of letters, digits and _.+-")
+_count = _matching(r"[1-9]\d{0,7}", "a whole number above 0", int)
+_speed = _matching(f"{_NAME}:{_NUMBER}", "like a100:2.5,v100:1")
+_percent = _matching(r"\d{1,2}%?", "a percentage from 0 to 99", lambda text: int(text.rstrip("%")))
+_yes_or_no = _matching("(?i:yes|no|true|false)", "yes or no", lambda text: text.lower() in ("yes", "true"))
+
+
+def _wish(value: str, parse: Callable[[str], Any], text: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"value": value, "parse": parse, "text": text})
+
+
+@dataclass(frozen=True)
+class Wishes:
+    model: str | None = _wish(
+        "MODEL", _text, "Plan for a built-in name, a config.json, or a count such as 7b."
+    )
+    global_batch: int | None = _wish("N", _count, "Sequences in one optimizer step. Needed with a model.")
+    seq_len: int | None = _wish(
+        "N", _count, "Tokens in a sequence. Default: 2048, or the model's limit if lower."
+    )
+    strategies: tuple[str, ...] = _wish(
+        "LIST", _list_of(_one_of(*STRATEGIES)), f"What your code supports, of {', '.join(STRATEGIES)}.", ()
+    )
+    precision: str | None = _wish(
+        "NAME", _one_of(*PRECISIONS), f"What you train in: {', '.join(PRECISIONS)}."
+    )
+    lora: int | None = _wish("RANK", _count, "Train LoRA adapters of this rank, and not the whole model.")
+    attention: str = _wish(
+        "NAME", _one_of("flash", "eager"), "flash (the default; also SDPA) or eager.", "flash"
+    )
+    micro_batch: int | None = _wish("N", _count, "Keep this micro-batch, where your code fixes it.")
+    tp: int | None = _wish("N", _count, "Keep this tensor-parallel degree, as for an earlier checkpoint.")
+    pp: int | None = _wish("N", _count, "Keep this number of pipeline stages.")
+    gpu_type: tuple[str, ...] = _wish(
+        "LIST", _list_of(_name), "Plan for these types. Needed where no table is published.", ()
+    )
+    network_gbit: int = _wish("N", _count, "A node's network, in Gbit/s. Default: 100.", 100)
+    headroom: int | None = _wish(
+        "PERCENT", _percent, "The part of a GPU's memory to leave free. Default: 15."
+    )
+    template: str | None = _wish("NAME", _one_of(*LAUNCHERS), f"{', '.join(LAUNCHERS)}. Default: torchrun.")
+    setup: tuple[str, ...] = _wish("LINE", _text, "A shell line to run first. May be repeated.", ())
+    deepspeed_config: str | None = _wish(
+        "FILE", _text, "Your DeepSpeed settings, to which the choice is added."
+    )
+
+    profile: str | None = _wish("NAME", _name, "The site's speed profile that fits this job.")
+    types: tuple[str, ...] = _wish("LIST", _list_of(_name), "The GPU types that the job may use.", ())
+    speeds: tuple[str, ...] = _wish(
+        "LIST", _list_of(_speed), "Its speed on each type, as a100:2.5,v100:1.", ()
+    )
+    gpu_mem: int | None = _wish("SIZE", _mib, "The memory that it needs on each GPU, as 24G.")
+    movable: bool | None = _wish(
+        "", _yes_or_no, "It resumes from checkpoints, so it may be requeued. Also =no."
+    )
+    signal: str | None = _wish("NAME", signal_name, "The signal that tells it to save before a move.")
+    grace: int | None = _wish("SECONDS", _seconds, "How long saving takes.")
+
+    explain: bool = _wish("", _yes_or_no, "Show the ranked choices, and submit nothing.", False)
+    dry_run: bool = _wish("", _yes_or_no, "Print the script, and submit nothing.", False)
+    help: bool = _wish("", _yes_or_no, "Show these options.", False)
+
+    def directive(self) -> str:
+        """The #FAIRPACK line that the plugin reads."""
+        words = {
+            "profile": self.profile,
+            "types": ",".join(self.types),
+            "speeds": ",".join(self.speeds),
+            "gpu-mem": self.gpu_mem and _size(self.gpu_mem),
+            "movable": {True: "yes", False: "no", None: None}[self.movable],
+            "signal": self.signal,
+            "grace": self.grace,
+        }
+        given = [f"{key}={value}" for key, value in words.items() if value not in (None, "")]
+        return " ".join(["#FAIRPACK", *given]) if given else ""
+
+
+KEYS = {wish.name.replace("_", "-"): wish for wish in fields(Wishes)}
+PLUGIN_KEYS = frozenset({"profile", "types", "speeds", "gpu-mem", "movable", "signal", "grace"})
+TEMPLATE_KEYS = frozenset({"template", "setup", "deepspeed-config"})
+SHOWING_KEYS = frozenset({"explain", "dry-run", "help"})
+PLANNING_KEYS = frozenset(KEYS) - PLUGIN_KEYS - TEMPLATE_KEYS - SHOWING_KEYS
+
+
+def read_wishes(directives: Iterable[Option], options: Iterable[Option]) -> Wishes:
+    """As with sbatch, the command line beats the script, and a later word an earlier one."""
+    values: dict[str, Any] = {}
+    for prefix, given in (("#FAIRPACK ", directives), ("--fp-", options)):
+        for key, text in given:
+            value = _parse(prefix, key, text)
+            values[KEYS[key].name] = (*values.get("setup", ()), value) if key == "setup" else value
+    return Wishes(**values)
+
+
+def unknown_key(prefix: str, key: str) -> str:
+    near = get_close_matches(key, KEYS, n=1)
+    return f"{prefix}{key} is unknown; " + (f"did you mean {prefix}{near[0]}?" if near else "see --fp-help.")
+
+
+def help_text() -> str:
+    lines = [
+        "usage: fairpack-sbatch [sbatch options] [--fp-* options] [SCRIPT [ARGUMENTS] | -- COMMAND]",
+        "In a script, write --fp-KEY VALUE as #FAIRPACK KEY=VALUE.\n",
+    ]
+    for key, wish in KEYS.items():
+        option = f"  --fp-{key} {wish.metadata['value']}".ljust(30)
+        lines.append(fill(wish.metadata["text"], 100, initial_indent=option, subsequent_indent=" " * 30))
+    return "\n".join(lines)
+
+
+def _parse(prefix: str, key: str, text: str | None) -> Any:
+    if key not in KEYS:
+        raise FairpackError(unknown_key(prefix, key))
+    about = KEYS[key].metadata
+    if text is None and about["value"]:
+        raise FairpackError(f"{prefix}{key} needs a value: {prefix}{key}={about['value']}.")
+    try:
+        return about["parse"]("yes" if text is None else text)
+    except ValueError as error:
+        raise FairpackError(f"{prefix}{key} cannot be {text!r}: {error}.") from None
+
+
+def _size(mib: int) -> str:
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
