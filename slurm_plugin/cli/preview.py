@@ -38,13 +38,16 @@ def plan(
     from slurm_plugin.controller.plain import plain
     from slurm_plugin.policy.decide import decide
     from slurm_plugin.report.actions import action_json, print_actions
-    from slurm_plugin.slurm.writing import commands_for
+    from slurm_plugin.slurm.commands import commands_for
 
     settings = settings_from(settings_path)
     snapshot, memory = _look(settings, snapshot_path)
     decided = decide(snapshot, memory, settings if as_configured else settings.with_all_enabled())
     jobs = {job.id: job for job in snapshot.jobs}
-    commands = [commands_for(a, jobs.get(getattr(a, "job_id", "")), settings) for a in decided.actions]
+    commands = [
+        commands_for(action, jobs.get(getattr(action, "job_id", "")), settings, snapshot.cluster_name)
+        for action in decided.actions
+    ]
     off = switches_off(settings)
     if output_format == "json":
         actions = [{**action_json(a), "commands": c} for a, c in zip(decided.actions, commands, strict=True)]

@@ -15,8 +15,8 @@ from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.plan import Memory, Plan
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.decide import decide
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE
 
-OLDEST_SAFE_RELEASE = (24, 11)
 _OBSERVING = Enable()
 
 Decide = Callable[[Snapshot, Memory, Settings], Plan]
@@ -38,7 +38,7 @@ class CycleResult:
 
 def run_cycle(cluster: Cluster, store: Store, settings: Settings, decide: Decide = decide) -> CycleResult:
     snapshot = cluster.read()
-    if snapshot.slurm_release < OLDEST_SAFE_RELEASE and settings.enable != _OBSERVING:
+    if snapshot.slurm_release < OLDEST_WRITABLE_RELEASE and settings.enable != _OBSERVING:
         raise FairpackError(too_old(snapshot.slurm_release))
     outcomes = finish_requeues(cluster, store, snapshot.now_s)
     if outcomes:
@@ -66,5 +66,5 @@ def recall(store: Store, snapshot: Snapshot) -> Memory:
 def too_old(release: tuple[int, int]) -> str:
     return (
         f"This is Slurm {release[0]}.{release[1]:02}, and fairpack writes only to 24.11 and newer: on older "
-        "releases a change of GPU type can leave a job unable to start. It can still observe."
+        "releases a change of GPU type can leave a job unable to start."
     )

@@ -117,7 +117,7 @@ def _hint(place: Sequence[str | int], schema: Mapping[str, Any]) -> str:
 def _keys(place: Sequence[str | int], schema: Mapping[str, Any]) -> list[str]:
     node = schema
     for part in place:
-        entries = node.get("additionalProperties") or next(
+        entries: Any = node.get("additionalProperties") or next(
             iter(node.get("patternProperties", {}).values()), {}
         )
         node = node.get("properties", {}).get(part) or node.get("items") or entries

@@ -38,7 +38,7 @@ class ShareProblem(_Strict):
             Tenant(t.name, t.speedup, t.weight, math.inf if t.demand is None else t.demand)
             for t in self.tenants
         ]
-        return fair_shares(self.capacity, tenants, self.mode)
+        return fair_shares(dict(sorted(self.capacity.items())), tenants, self.mode)
 
     def notices(self) -> list[str]:
         """A type that the cluster lacks may be meant, as in a what-if, or may be a slip."""

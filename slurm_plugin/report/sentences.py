@@ -43,12 +43,11 @@ def reasons_for(job_id: str, status: Status) -> dict[str, str]:
 
 def answer(reasons: Mapping[str, str]) -> list[str]:
     """One line for each reason, however many tasks it holds for."""
-    ids_by_reason: dict[str, list[str]] = {}
+    alike: dict[str, list[str]] = {}
     for job_id, reason in reasons.items():
-        ids_by_reason.setdefault(reason, []).append(job_id)
+        alike.setdefault(reason.replace(job_id, "", 1), []).append(reason)
     lines = [
-        f"{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {reason}"
-        for reason, ids in ids_by_reason.items()
+        f"{first} The same goes for {len(rest)} more." if rest else first for first, *rest in alike.values()
     ]
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = ["There are more. Ask about one task, or use --format json."]

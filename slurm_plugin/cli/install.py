@@ -1,0 +1,106 @@
+"""The commands that get a site ready."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_plugin.cli.options import format_option, print_json, say, settings_from, settings_option
+from slurm_plugin.model import locations
+from slurm_plugin.model.errors import FairpackError
+
+if TYPE_CHECKING:
+    from slurm_plugin.model.settings import Paths
+
+
+@click.command()
+@settings_option
+def init(settings_path: Path | None) -> None:
+    """Make a settings file from the live cluster, and list what Slurm needs.
+
+    Run it as the user that cron will use. It changes nothing in Slurm, and keeps a settings file that exists.
+    """
+    from slurm_plugin.controller.doctor import examine
+    from slurm_plugin.controller.settings_text import settings_toml
+    from slurm_plugin.controller.slurm_checks import fitting_limits
+    from slurm_plugin.model.settings import Settings
+    from slurm_plugin.profiles.catalogue import describe
+    from slurm_plugin.report.findings import steps
+    from slurm_plugin.slurm.cluster import SlurmCluster
+
+    path = settings_path or Path(locations.SETTINGS_FILE)
+    is_new = not path.exists()
+    settings = Settings(paths=_paths_for_cron()) if is_new else settings_from(path)
+    site = SlurmCluster(settings).read_site()
+    if is_new:
+        settings = settings.model_copy(update={"limits": fitting_limits(site)})
+        _create(
+            path, settings_toml(settings, {name: describe(name) for name in site.gpus_by_type}), site.user
+        )
+        place = (
+            "a QoS for each account" if settings.limits.on == "qos" else "associations, as your QoS have uses"
+        )
+        say(f"Wrote {path}, with every switch off. Limits will go on {place}.")
+    else:
+        say(f"Kept {path} as it is.")
+    findings = examine(SlurmCluster(settings), settings)
+    for line in steps(findings, site.config["SLURM_CONF"], _cron_lines(path, site.user)):
+        say(line)
+
+
+@click.command()
+@settings_option
+@format_option
+def doctor(settings_path: Path | None, output_format: str) -> None:
+    """Check each precondition, and give its fix. Changes nothing."""
+    from slurm_plugin.controller.doctor import examine
+    from slurm_plugin.controller.finding import Level
+    from slurm_plugin.controller.plain import plain
+    from slurm_plugin.report.findings import checklist
+    from slurm_plugin.slurm.cluster import SlurmCluster
+
+    settings = settings_from(settings_path, required=True)
+    findings = examine(SlurmCluster(settings), settings)
+    if output_format == "json":
+        print_json({"findings": plain(findings)})
+    else:
+        for line in checklist(findings):
+            say(line)
+    if failures := sum(finding.level is Level.FAIL for finding in findings):
+        raise FairpackError(f"{failures} of the {len(findings)} checks failed.")
+
+
+def _paths_for_cron() -> "Paths":
+    """cron has neither this shell's PATH nor its SLURM_CONF, so the settings keep them."""
+    from slurm_plugin.model.settings import Paths
+
+    scontrol, slurm_conf = shutil.which("scontrol"), os.environ.get("SLURM_CONF")
+    folder = Path(scontrol).absolute().parent if scontrol else None
+    return Paths(
+        slurm_bin=None if folder in (Path("/usr/bin"), Path("/bin")) else folder,
+        slurm_conf=Path(slurm_conf).absolute() if slurm_conf else None,
+    )
+
+
+def _create(path: Path, text: str, user: str) -> None:
+    from slurm_plugin.controller.files import make_public_folder, write_atomically
+
+    try:
+        make_public_folder(path.parent)
+        write_atomically(path, text.encode())
+    except OSError as error:
+        command = shlex.join(["install", "-d", "-o", user, str(path.parent)])
+        raise FairpackError(f"Cannot write {path}: {error.strerror}. As root, first run: {command}") from None
+
+
+def _cron_lines(path: Path, user: str) -> list[str]:
+    program = shlex.quote(str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute()))
+    option = "" if path == Path(locations.SETTINGS_FILE) else f" --config {shlex.quote(str(path.absolute()))}"
+    return [
+        f"*/2 * * * * {user} {program} run{option}",
+        f"*/5 * * * * {user} {program} release --if-stale 15m{option}",
+    ]

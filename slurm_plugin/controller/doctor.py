@@ -1,0 +1,53 @@
+"""Every precondition, in the order in which to mend them."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+
+from slurm_plugin.controller.finding import Finding, fail, ok, warn
+from slurm_plugin.controller.host_checks import check_folders, check_plugin, check_state
+from slurm_plugin.controller.inputs import did_you_mean
+from slurm_plugin.controller.slurm_checks import check_slurm
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.slurm.cluster import SlurmCluster
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE
+
+
+def examine(cluster: SlurmCluster, settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        site = cluster.read_site()
+        findings += check_slurm(site, settings)
+        if site.config.release < OLDEST_WRITABLE_RELEASE:
+            return findings
+        findings += [*check_plugin(site, settings), *check_folders(site, settings)]
+        findings += check_names(cluster.read(), settings)
+    except ClusterError as error:
+        findings.append(fail(f"Slurm cannot be read: {error}"))
+    return [*findings, *check_state(settings, time.time())]
+
+
+def check_names(snapshot: Snapshot, settings: Settings) -> list[Finding]:
+    """A slip in a name would otherwise pass for a choice: a profile without a type cannot run on it."""
+    types = snapshot.gpu_types
+    findings = [
+        *_unknown("gpu_types", settings.gpu_types, types, "GPU type"),
+        *_unknown("moves.partitions", settings.moves.partitions, snapshot.partitions, "partition"),
+        *_unknown("moves.qos", settings.moves.qos, snapshot.qos, "QoS"),
+    ]
+    for name, profile in settings.profiles.items():
+        findings += _unknown(f"profiles.{name}.speeds", profile.speeds, types, "GPU type")
+    if not findings:
+        findings.append(ok("The cluster has every type, partition and QoS that the settings name."))
+    return findings + [
+        warn(f'The speed of {name} is unknown. Give it under [gpu_types."{name}"], a V100 being 1.')
+        for name, kind in types.items()
+        if kind.speed is None
+    ]
+
+
+def _unknown(key: str, names: Iterable[str], known: Collection[str], what: str) -> Iterator[Finding]:
+    for name in names:
+        if name not in known:
+            yield fail(f'{key} names "{name}", which is no {what} here. {did_you_mean(name, known)}')

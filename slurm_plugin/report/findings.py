@@ -1,0 +1,33 @@
+"""Findings as lines: a checklist for `doctor`, and steps for `init`."""
+
+from collections.abc import Iterator, Sequence
+
+from slurm_plugin.controller.finding import Finding, Level
+
+_INDENT = " " * 8
+
+
+def checklist(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in findings:
+        label = "FAIL" if finding.level is Level.FAIL else finding.level
+        yield f"{label:6}{finding.text}"
+        yield from (f"{_INDENT}run: {command}" for command in finding.commands)
+        yield from (f"{_INDENT}in slurm.conf: {line}" for line in finding.slurm_conf)
+
+
+def steps(findings: Sequence[Finding], slurm_conf: str, cron_lines: Sequence[str]) -> Iterator[str]:
+    """Files come before slurm.conf, since slurmctld does not start without the script that it is to run."""
+    commands = [command for finding in findings for command in finding.commands]
+    lines = [line for finding in findings for line in finding.slurm_conf]
+    by_hand = [f.text for f in findings if f.level is Level.FAIL and not f.commands and not f.slurm_conf]
+    blocks = [
+        ("Run as root:", commands),
+        ("Mend by hand:", by_hand),
+        (f"Put these lines in {slurm_conf}, in place of any with the same key:", lines),
+        ("Have Slurm read them:", ["scontrol reconfigure"] if lines else []),
+        ("Put these lines in /etc/cron.d/fairpack:", cron_lines),
+        ("Check it all, and see what fairpack would do:", ["fairpack doctor", "fairpack plan"]),
+    ]
+    for number, (heading, block) in enumerate((pair for pair in blocks if pair[1]), 1):
+        yield from ("", f"{number}. {heading}", "")
+        yield from (f"    {line}" for line in block)

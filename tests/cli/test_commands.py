@@ -1,0 +1,147 @@
+"""The commands as a person or a script meets them, on the fake cluster."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from slurm_plugin.cli.main import COMMANDS, main
+from slurm_plugin.controller.lock import locked
+from slurm_plugin.model.errors import ClusterError
+from tests.controller.fake import FakeCluster, raising
+
+SWITCHES = "[enable]\nlimits = true\ngres_edits = true\nordering = true\n"
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    fake = FakeCluster()
+    fake.now_s = time.time()
+    for index in range(8):
+        fake.add(f"1{index}", on="a100" if index < 4 else "t4")
+        fake.add(f"20_{index}")
+        fake.add(f"3{index}", "lab-b")
+    monkeypatch.setattr("slurm_plugin.slurm.cluster.SlurmCluster", lambda settings: fake)
+    return fake
+
+
+@pytest.fixture
+def settings_file(tmp_path):
+    path = tmp_path / "fairpack.toml"
+    path.write_text(f'[paths]\nstate = "{tmp_path}/state.db"\npublish = "{tmp_path}/public"\n{SWITCHES}')
+    return path
+
+
+@pytest.fixture
+def fairpack(settings_file):
+    def invoke(*arguments):
+        environment = {"FAIRPACK_CONFIG": str(settings_file)}
+        return CliRunner().invoke(main, list(map(str, arguments)), env=environment, catch_exceptions=False)
+
+    return invoke
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(fairpack, command):
+    assert f"Usage: main {command}" in fairpack(command, "--help").output
+
+
+def test_asking_why_loads_no_solver(settings_file):
+    code = (
+        "import sys; from slurm_plugin.cli.main import main\n"
+        "try: main(['why', '1', '--config', sys.argv[1]])\n"
+        "finally: print(sorted({'numpy', 'scipy', 'highspy'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", code, settings_file], capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == ("[]\n", 1)
+    assert done.stderr.startswith("Error: There is no status")
+
+
+def test_shares_solves_a_what_if_without_a_cluster(fairpack, tmp_path):
+    tenants = [{"name": f"[bold]{gain}\x1b", "speedup": {"slow": 1, "fast": gain}} for gain in (2, 5)]
+    problem = tmp_path / "problem.json"
+    problem.write_text(json.dumps({"capacity": {"slow": 1, "fast": 1}, "tenants": tenants}))
+    shares = json.loads(fairpack("shares", problem, "--format", "json").stdout)["shares"]
+    assert list(shares.values()) == [
+        pytest.approx(s) for s in ({"slow": 1, "fast": 0.25}, {"slow": 0, "fast": 0.75})
+    ]
+    assert fairpack("shares", problem).stdout.splitlines()[2].split() == [
+        "[bold]2\\x1b",
+        "0.25",
+        "1.00",
+        "1.25",
+    ]
+
+
+def test_shares_without_a_file_are_the_clusters(fairpack, fake):
+    shares = json.loads(fairpack("shares", "--format", "json").stdout)["shares"]
+    assert sum(by_type["a100"] for by_type in shares.values()) == pytest.approx(4)
+
+
+def test_plan_shows_values_reasons_and_commands_and_leaves_no_trace(fairpack, fake, settings_file):
+    output = fairpack("plan").stdout
+    assert all(
+        words in output for words in ("no limit", "also waits", "sacctmgr", "scontrol", "off: requeues")
+    )
+    assert (fake.writes, list(settings_file.parent.iterdir())) == ([], [settings_file])
+
+
+def test_run_is_silent_and_does_what_plan_showed(fairpack, fake):
+    planned = json.loads(fairpack("plan", "--as-configured", "--format", "json").stdout)["actions"]
+    result = fairpack("run")
+    assert (result.exit_code, result.output) == (0, "")
+    done = json.loads(fairpack("journal", "--format", "json").stdout)["entries"]
+    assert planned
+    assert [(e["new"], e["reason"], e["result"]) for e in done] == [
+        (a["new"], a["reason"], "done") for a in planned
+    ]
+
+
+def test_run_gives_way_silently_to_another_cycle(fairpack, fake, tmp_path):
+    with locked(tmp_path / "state.db"):
+        result = fairpack("run")
+    assert (result.exit_code, result.output, fake.calls) == (0, "", [])
+
+
+@pytest.mark.parametrize(("call", "words"), [("read", "Error: down"), ("steer", "Could not edit job")])
+def test_run_fails_aloud(fairpack, fake, call, words):
+    fake.once(call, raising(ClusterError("down\x1b[2J")))
+    result = fairpack("run")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert words in result.stderr
+    assert "\x1b" not in result.stderr
+
+
+def test_status_and_why_ask_nothing_of_slurm(fairpack, fake):
+    fairpack("run")
+    fake.calls.clear()
+    assert fairpack("status", "-A", "lab-b").stdout.count("lab-") == 2
+    assert fairpack("why", "10").stdout.startswith("Job 10 runs on a100")
+    assert "20_0" in fairpack("why", "20").stdout
+    assert "saw no GPU job 99" in fairpack("why", "99").stderr
+    assert "is not a job id" in fairpack("why", "../x").stderr
+    assert fake.calls == []
+
+
+def test_why_says_when_fairpack_is_not_in_charge(fairpack, fake):
+    fake.now_s -= 7200
+    fairpack("run")
+    assert "not completed a cycle for 2h" in fairpack("why", "30").stdout
+    fairpack("pause")
+    assert fairpack("why", "30").stdout == "fairpack is paused: Slurm schedules on its own.\n"
+
+
+def test_the_watchdog_works_when_a_broken_settings_file_is_what_stops_the_cycles(
+    fairpack, fake, settings_file
+):
+    fake.now_s -= 3600
+    fairpack("run")
+    assert fake.limits
+    settings_file.write_text(settings_file.read_text() + "[oops\n")
+    assert fairpack("run").exit_code == 1
+    result = fairpack("release", "--if-stale", "15m")
+    assert (result.exit_code, fake.limits) == (0, {})
+    assert "has let go" in result.stderr
