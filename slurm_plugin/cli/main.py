@@ -23,6 +23,8 @@ COMMANDS = {
     "pause": "steer",
     "resume": "steer",
     "release": "steer",
+    "simulate": "simulating",
+    "demo": "simulating",
 }
 
 

@@ -1,0 +1,92 @@
+"""The commands that run the simulator on a scenario."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from slurm_plugin.cli.options import FILE, format_option, print_json, say, settings_from
+
+if TYPE_CHECKING:
+    from slurm_plugin.sim.simulation import Policy
+
+
+def _a_number(context: click.Context, parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("nan is not a number.")
+    return value
+
+
+@click.command()
+@click.argument("folder", metavar="SCENARIO_DIR", type=click.Path(path_type=Path))
+@click.option("--policy", type=click.Choice(["stock", "fairpack"]), default="fairpack", show_default=True)
+@click.option(
+    "--movable",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    callback=_a_number,
+    metavar="FRACTION",
+    help="The jobs that opt in to requeues.",
+)
+@click.option("--runs-out", type=FILE, metavar="RUNS.csv", help="Write where and when each job ran.")
+@click.option(
+    "--until",
+    "until_s",
+    type=click.FloatRange(0),
+    default=math.inf,
+    callback=_a_number,
+    metavar="SECONDS",
+    help="Stop early.",
+)
+@click.option("--config", "settings_path", type=FILE, help="Try these settings in place of the defaults.")
+@format_option
+def simulate(
+    folder: Path,
+    policy: "Policy",
+    movable: float,
+    runs_out: Path | None,
+    until_s: float,
+    settings_path: Path | None,
+    output_format: str,
+) -> None:
+    """Run a scenario through a model of Slurm, with or without fairpack."""
+    from slurm_plugin.model.settings import Settings
+    from slurm_plugin.report.figures import print_figures, progress_bar
+    from slurm_plugin.sim import simulation
+    from slurm_plugin.sim.adherence import Adherence
+    from slurm_plugin.sim.metrics import measure
+    from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
+
+    scenario = load_scenario(folder)
+    settings = settings_from(settings_path) if settings_path else Settings()
+    setup = simulation.Setup(policy, movable, until_s, settings.with_all_enabled())
+    adherence = Adherence(scenario)
+    with progress_bar(f"Simulating {policy}", len(scenario.jobs)) as on_progress:
+        history = simulation.simulate(scenario, setup, adherence.watch, on_progress)
+    if runs_out:
+        runs_out.write_text(runs_csv(history.runs), encoding="utf-8")
+    figures, days = measure(scenario, history, setup.timing.restart_s), adherence.days()
+    if output_format == "json":
+        document = asdict(figures)
+        cycles = {"cycles": history.cycles, "slowest_decision_s": history.slowest_decision_s}
+        gaps = [day._asdict() for day in days]
+        print_json(
+            {"policy": policy, **document.pop("overall"), **cycles, **document, "backlogged_days": gaps}
+        )
+        return
+    print_figures({policy: figures})
+    if days:
+        near = sum(abs(day.gap) <= 0.1 for day in days)
+        say(
+            f"\nOn {near} of {len(days)} days that an account waited throughout, it got within 10% of its share."
+        )
+
+
+@click.command()
+def demo() -> None:
+    """Run a built-in workload through stock Slurm and fairpack, in the simulator."""
+    from slurm_plugin.report.demo import show_demo
+
+    show_demo()

@@ -1,0 +1,117 @@
+"""A scenario's folder of CSV files, and the file of runs."""
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Run, Scenario, Speeds
+from slurm_plugin.sim.sheets import Row, read_rows
+
+JOB_COLUMNS = (
+    "job_id",
+    "arrival_s",
+    "account",
+    "gpus",
+    "nodes",
+    "profile",
+    "duration_s",
+    "time_limit_s",
+    "movable_rank",
+)
+LATEST_ARRIVAL_S = 10 * 365 * 86400
+
+
+def load_scenario(folder: Path) -> Scenario:
+    if not folder.is_dir():
+        raise FairpackError(
+            f"{folder} is not a folder. A scenario is one with cluster.csv, jobs.csv and speeds.csv."
+        )
+    nodes, speeds = _nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv")
+    shapes = Counter((node.gpu_type, node.gpus) for node in nodes)
+    jobs: dict[str, JobSpec] = {}
+    for row in read_rows(folder / "jobs.csv", JOB_COLUMNS):
+        job = _job(row)
+        if job.id in jobs:
+            raise row.error(f"job {job.id} is listed twice")
+        if job.profile not in speeds:
+            raise row.error(f'speeds.csv gives no speed for the profile "{job.profile}"')
+        if not _fits(job, shapes, speeds):
+            raise row.error(
+                f"job {job.id} needs {job.nodes} x {job.gpus // job.nodes} GPUs, and no type that it can run on has them"
+            )
+        jobs[job.id] = job
+    if not jobs:
+        raise FairpackError(f"{folder / 'jobs.csv'} lists no job.")
+    return Scenario(nodes, tuple(jobs.values()), speeds)
+
+
+def runs_csv(runs: Iterable[Run]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("job_id", "start_s", "end_s", "nodes", "partner", "restart"))
+    for run in sorted(runs, key=lambda run: run.start_s):
+        writer.writerow(
+            (run.job_id, f"{run.start_s:.6f}", f"{run.end_s:.6f}", " ".join(run.nodes), "", int(run.restart))
+        )
+    return text.getvalue()
+
+
+def _nodes(path: Path) -> tuple[NodeSpec, ...]:
+    nodes: dict[str, NodeSpec] = {}
+    for row in read_rows(path, ("node", "gpu_type", "gpus")):
+        name = _identifier(row, "node")
+        if name in nodes:
+            raise row.error(f"node {name} is listed twice")
+        nodes[name] = NodeSpec(name, row.text("gpu_type").lower(), row.count("gpus"))
+    if not nodes:
+        raise FairpackError(f"{path} lists no node.")
+    return tuple(nodes.values())
+
+
+def _speeds(path: Path) -> Speeds:
+    speeds: dict[str, dict[str, float]] = {}
+    for row in read_rows(path, ("profile", "gpu_type", "speed")):
+        by_type, gpu_type = speeds.setdefault(row.text("profile"), {}), row.text("gpu_type").lower()
+        if gpu_type in by_type:
+            raise row.error(f"{row.text('profile')} already has a speed on {gpu_type}")
+        by_type[gpu_type] = row.number("speed")
+    return speeds
+
+
+def _job(row: Row) -> JobSpec:
+    job = JobSpec(
+        id=_identifier(row, "job_id"),
+        arrival_s=row.number("arrival_s"),
+        account=row.text("account"),
+        gpus=row.count("gpus"),
+        nodes=row.count("nodes"),
+        profile=row.text("profile"),
+        duration_s=row.number("duration_s"),
+        time_limit_s=math.ceil(row.number("time_limit_s", least=1)),
+        movable_rank=row.number("movable_rank"),
+    )
+    if job.gpus % job.nodes:
+        raise row.error(f"{job.gpus} GPUs do not divide evenly over {job.nodes} nodes")
+    if job.arrival_s > LATEST_ARRIVAL_S:
+        raise row.error("arrival_s is over ten years; it counts from the start of the scenario")
+    return job
+
+
+def _identifier(row: Row, column: str) -> str:
+    """These are written to the runs file, where a space parts nodes and a spreadsheet would run a formula."""
+    name = row.text(column)
+    if not name[0].isalnum() or len(name.split()) > 1:
+        raise row.error(f'{column} is "{name[:40]}", but must be one word that begins with a letter or digit')
+    return name
+
+
+def _fits(job: JobSpec, shapes: Counter[tuple[str, int]], speeds: Speeds) -> bool:
+    large_enough: Counter[str] = Counter()
+    for (gpu_type, gpus), nodes in shapes.items():
+        if speeds[job.profile].get(gpu_type) and gpus * job.nodes >= job.gpus:
+            large_enough[gpu_type] += nodes
+    return max(large_enough.values(), default=0) >= job.nodes
