@@ -23,10 +23,11 @@ T = TypeVar("T")
 LABEL = "fairpack.testbed"
 COMMAND_TIMEOUT_S = 300
 
+_INSTALL_PLUGIN = f"cp -r {MOUNTED_CHECKOUT}/slurm_plugin/lua/. /etc/slurm/"
 _CLEAR_FAIRPACK = f"""
-rm -rf /etc/cron.d/fairpack /etc/fairpack /var/lib/fairpack /etc/slurm/fairpack* /etc/slurm/job_submit.lua
+rm -rf /etc/cron.d/fairpack /etc/fairpack /var/lib/fairpack
 install -d -o {ADMIN} /etc/fairpack /var/lib/fairpack /var/lib/fairpack/public
-cp -r {MOUNTED_CHECKOUT}/slurm_plugin/lua/. /etc/slurm/ || true
+{_INSTALL_PLUGIN}
 """
 
 
@@ -81,12 +82,12 @@ class Testbed:
             "/etc/slurm/slurmdbd.conf": SLURMDBD_CONF,
         }
         self._put("head", files | launchers())
-        self.run(_CLEAR_FAIRPACK)
+        self.run(_INSTALL_PLUGIN)
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda node: self._create_node(node, image), self.recipe.nodes))
             self._boot("head")
             list(pool.map(self._boot, self.recipe.nodes))
-        self.run(accounts.creation_script(self.recipe))
+        self.run(_CLEAR_FAIRPACK + accounts.creation_script(self.recipe))
         self._first_accounts = self.run(accounts.LISTING).stdout
         self._await_idle_nodes()
 
@@ -239,6 +240,15 @@ class Testbed:
             wait_until(lambda: self.show(job_id, "State") == state, timeout_s, f"job {job_id} to be {state}")
         except TimeoutError as error:
             error.add_note(self.run(f"scontrol show job {job_id}", check=False).stdout)
+            raise
+
+    def await_empty_queue(self, timeout_s: float = 60) -> None:
+        try:
+            wait_until(lambda: not self.queue(), timeout_s, "every job to end")
+        except TimeoutError as error:
+            error.add_note(
+                self.run("scontrol show jobs | grep -B1 -A24 JobState=PENDING", check=False).stdout
+            )
             raise
 
     def gpu_types_of(self, job_id: str) -> set[str]:

@@ -63,7 +63,7 @@ class Recipe:
     # These can change on a running cluster.
     partitions: Literal["mixed", "per-type"] = "mixed"  # "gpu"; or "a100", "v100" and "t4"
     fast_scheduler: bool = True  # False leaves Slurm's default intervals
-    plugin: bool = False
+    plugin: bool = True
     settings: Mapping[str, str] = field(default_factory=dict)  # added to slurm.conf, or in place of ours
     extra_lines: tuple[str, ...] = ()  # for slurm.conf, such as more partitions
 

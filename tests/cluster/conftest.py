@@ -7,6 +7,8 @@ import docker
 import pytest
 from testbed import Recipe, Testbed
 
+from tests.cluster.remote import Remote
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -46,3 +48,8 @@ def recipe():
 @pytest.fixture
 def cluster(testbeds, recipe):
     return testbeds(recipe)
+
+
+@pytest.fixture
+def slurm(cluster, tmp_path):
+    return Remote(cluster, tmp_path)

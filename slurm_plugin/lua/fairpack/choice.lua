@@ -1,0 +1,132 @@
+-- Which type a job gets: the fastest that it certainly can use.
+
+local fit = require("fairpack.fit")
+local words = require("fairpack.words")
+
+local choice = {}
+
+local function listed_partitions(job, part_list)
+    if job.partitions[1] then
+        return job.partitions
+    end
+    for name, live in pairs(part_list) do
+        if live.flag_default == 1 then
+            return { name }
+        end
+    end
+    return {}
+end
+
+-- Each partition as the table and slurmctld have it. Nothing if a type could shut the job out of one, or get it refused.
+local function places_of(job, cluster, part_list)
+    local places = {}
+    for _, qos in ipairs(job.qos) do
+        if cluster.denying_qos[qos:lower()] then
+            return nil
+        end
+    end
+    for index, name in ipairs(listed_partitions(job, part_list)) do
+        local partition, live = cluster.partitions[name], part_list[name]
+        if not partition or not live or partition.has_untyped_gpus or cluster.denying_qos[live.qos or ""] then
+            return nil
+        end
+        places[index] = { partition = partition, live = live }
+    end
+    return places[1] and places
+end
+
+local function allows(list, name)
+    return (list or "ALL") == "ALL" or words.set(words.list(list))[name or ""] == true
+end
+
+local function is_open(live, job)
+    return allows(live.allow_accounts, job.account)
+        and allows(live.allow_qos, job.qos[1])
+        and (live.allow_alloc_nodes or "ALL") == "ALL"
+        and not live.deny_accounts
+        and not words.set(words.list(live.deny_qos))[job.qos[1] or ""]
+        and (job.time_limit_min or 0) <= live.max_time
+end
+
+local function can_use(job, gpu_type, places, cluster, only)
+    local fitting = 0
+    for _, place in ipairs(places) do
+        if (#places == 1 or is_open(place.live, job)) and fit.fits(job, gpu_type, place.partition, place.live, only) then
+            fitting = fitting + 1
+        end
+    end
+    return fitting >= (cluster.needs_every_partition and #places or 1)
+end
+
+local function types_in(places)
+    local types, seen = {}, {}
+    for _, place in ipairs(places) do
+        for _, gpu_type in ipairs(place.partition.types) do
+            types[#types + 1], seen[gpu_type] = not seen[gpu_type] and gpu_type or nil, true
+        end
+    end
+    return types
+end
+
+-- Those that the owner's wishes leave, fastest first.
+local function ranked(types, wishes, cluster)
+    local speeds = wishes.speeds or cluster.profiles[wishes.profile or ""]
+    local named = wishes.types and words.set(wishes.types)
+    local only_slices = true
+    for _, gpu_type in ipairs(types) do
+        only_slices = only_slices and cluster.types[gpu_type].is_slice
+    end
+    local wanted, speed_of = {}, {}
+    for _, gpu_type in ipairs(types) do
+        local facts = cluster.types[gpu_type]
+        speed_of[gpu_type] = speeds and speeds[gpu_type] or not speeds and facts.speed or 0
+        if
+            (not named or named[gpu_type])
+            and (not speeds or speed_of[gpu_type] > 0)
+            and (facts.memory_mib or 0) >= (wishes.gpu_mem_mib or 0)
+            and (not facts.is_slice or named or speeds or only_slices)
+        then
+            wanted[#wanted + 1] = gpu_type
+        end
+    end
+    table.sort(wanted, function(a, b)
+        return speed_of[a] > speed_of[b] or speed_of[a] == speed_of[b] and a < b
+    end)
+    return wanted
+end
+
+-- A type or nothing, and perhaps something to tell the owner. `current` is kept if the job can still use it.
+function choice.choose(job, wishes, cluster, part_list, current)
+    local places = not job.is_exempt and places_of(job, cluster, part_list)
+    if not places then
+        return nil
+    end
+    local types = types_in(places)
+    local wanted = ranked(types, wishes, cluster)
+    if not wanted[1] then
+        return nil, "the #FAIRPACK lines leave none of these GPU types: " .. table.concat(types, ", ")
+    elseif #types == 1 then -- it could have had no other, so nothing else matters
+        return wanted[1]
+    elseif job.is_opaque then
+        return nil
+    end
+    if words.set(wanted)[current or ""] then
+        table.insert(wanted, 1, current)
+    end
+
+    local passes = { { constraint = job.preference }, {} }
+    if job.is_interactive then
+        table.insert(passes, 1, { free = true })
+        table.insert(passes, 1, { free = true, constraint = job.preference })
+    end
+    for _, only in ipairs(passes) do
+        for _, gpu_type in ipairs(wanted) do
+            if can_use(job, gpu_type, places, cluster, only) then
+                return gpu_type
+            end
+        end
+    end
+    return nil
+end
+
+return choice

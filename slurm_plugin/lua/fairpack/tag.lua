@@ -1,0 +1,81 @@
+-- fairpack's note in a job's AdminComment. slurm/tag.py describes it.
+
+local words = require("fairpack.words")
+
+local PATTERN = " ?%[fairpack/1([%w_.+%%,:= -]*)%]"
+local MAX_BYTES = 4096
+
+local tag = {}
+
+function tag.removed_from(comment)
+    local count
+    repeat -- taking one out could join the halves of another
+        comment, count = comment:gsub(PATTERN, "")
+    until count == 0
+    return comment
+end
+
+local function names(items)
+    local quoted = {}
+    for index, item in ipairs(items or {}) do
+        quoted[index] = words.quote(item)
+    end
+    return items and table.concat(quoted, ",")
+end
+
+local function speeds_text(speeds)
+    local items = {}
+    for gpu_type, speed in pairs(speeds or {}) do
+        items[#items + 1] = words.quote(gpu_type) .. ":" .. speed
+    end
+    table.sort(items)
+    return speeds and table.concat(items, ",")
+end
+
+-- The comment with this note after it, or nothing if the note is too long.
+function tag.written_into(comment, note)
+    local parts, wishes = {}, note.directives
+    local function add(key, value)
+        parts[#parts + 1] = value and " " .. key .. "=" .. value or nil
+    end
+    add("gave_type", note.gave_type and words.quote(note.gave_type))
+    add("partitions", names(note.partitions))
+    add("spreads", note.spreads and 1)
+    add("appends", note.appends and 1)
+    add("profile", wishes.profile and words.quote(wishes.profile))
+    add("types", names(wishes.types))
+    add("speeds", speeds_text(wishes.speeds))
+    add("gpu_mem_mib", wishes.gpu_mem_mib)
+    add("movable", wishes.movable ~= nil and (wishes.movable and 1 or 0))
+    add("signal", wishes.signal)
+    add("grace_s", wishes.grace_s)
+
+    local text = table.concat(parts)
+    if text == "" then
+        return comment or ""
+    end
+    return #text <= MAX_BYTES and ((comment or "") ~= "" and comment .. " " or "") .. "[fairpack/1" .. text .. "]" or nil
+end
+
+-- As much of the note as a later choice of type needs.
+function tag.read(comment)
+    local values = {}
+    for text in (comment or ""):gmatch(PATTERN) do
+        values = words.pairs(text)
+    end
+    local speeds = values.speeds and {}
+    for gpu_type, speed in (values.speeds or ""):gmatch("([^,:]+):([^,]+)") do
+        speeds[words.unquote(gpu_type)] = tonumber(speed)
+    end
+    return {
+        gave_type = values.gave_type and words.unquote(values.gave_type),
+        directives = {
+            profile = values.profile and words.unquote(values.profile),
+            types = values.types and words.list(values.types, words.unquote),
+            speeds = speeds,
+            gpu_mem_mib = values.gpu_mem_mib and tonumber(values.gpu_mem_mib),
+        },
+    }
+end
+
+return tag
