@@ -29,6 +29,9 @@ def restoring_script(recipe: Recipe) -> str:
     no_limits = " ".join([f"GrpTRES={no_tres}", f"MaxTRES={no_tres}", *(f"{name}=-1" for name in _LIMITS)])
     return f"""
 others() {{ sacctmgr -nP show $1 format=$2 | grep -vx $3 | paste -sd,; }}
+# An association that is added again comes back with the limits that it had when it was deleted.
+sacctmgr -i modify account name=$(others account Account root) set {no_limits}
+sacctmgr -i modify user name=$(others user User root) set {no_limits}
 sacctmgr -i delete user name=$(others user User root)
 sacctmgr -i delete account name=$(others account Account root)
 [[ -z $(others qos Name normal) ]] || sacctmgr -i delete qos name=$(others qos Name normal)
