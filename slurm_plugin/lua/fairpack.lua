@@ -77,7 +77,8 @@ local function modify(job_desc, job_rec, part_list, cluster)
         return
     end
 
-    local owners_fields, current_fields = given and gres.retyped(old_fields, nil) or gres.fields_of(job_rec), old_fields
+    local current_fields = gres.fields_of(job_rec)
+    local owners_fields = given and gres.retyped(old_fields, nil) or old_fields
     for field, text in pairs(edits) do
         owners_fields[field], current_fields[field] = text, text
     end

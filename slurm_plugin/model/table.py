@@ -1,7 +1,8 @@
 """The table that each cycle publishes for the job_submit plugin and the sbatch wrapper.
 
 Its text form has one record on a line: a kind, a name, then `key=value` words. Names are percent-encoded, and
-readers skip kinds and keys that they do not know. lua/fairpack/published.lua is the other reader.
+readers skip kinds and keys that they do not know. Partitions come last, each followed by its shapes.
+lua/fairpack/published.lua is the other reader.
 
 The wrapper imports this module on a submission, so it uses only light parts of the standard library.
 """

@@ -29,13 +29,14 @@ def parse_gres(text: str) -> tuple[Gres, ...]:
 def _entries(text: str) -> list[str]:
     if text in UNSET:
         return []
+    text = text.replace(":(null)", "")  # in place of the type of an untyped GPU
     if not _LIST.fullmatch(text):
         raise ValueError(f"{text!r} is not a list of generic resources")
     return re.findall(_ENTRY, text)
 
 
 def _parse_entry(entry: str) -> Gres:
-    body, _, detail = entry.replace("(null)", "").partition("(")
+    body, _, detail = entry.partition("(")
     name, *parts = (part for part in re.split("[:=]", re.sub("^gres[:/]", "", body)) if part != "no_consume")
     amount, is_marked = 1, False
     if parts and (count := _COUNT.fullmatch(parts[-1])):

@@ -17,7 +17,7 @@ local function listed_partitions(job, part_list)
     return {}
 end
 
--- Each partition as the table and slurmctld have it. Nothing if a type could shut the job out of one, or get it refused.
+-- Each partition as the table and slurmctld have it. Nothing if a type could shut out or refuse the job.
 local function places_of(job, cluster, part_list)
     local places = {}
     for _, qos in ipairs(job.qos) do
@@ -51,7 +51,8 @@ end
 local function can_use(job, gpu_type, places, cluster, only)
     local fitting = 0
     for _, place in ipairs(places) do
-        if (#places == 1 or is_open(place.live, job)) and fit.fits(job, gpu_type, place.partition, place.live, only) then
+        local may_enter = #places == 1 or is_open(place.live, job)
+        if may_enter and fit.fits(job, gpu_type, place.partition, place.live, only) then
             fitting = fitting + 1
         end
     end
@@ -95,6 +96,16 @@ local function ranked(types, wishes, cluster)
     return wanted
 end
 
+-- What to look for, best first: free GPUs for someone who is waiting at a terminal, and nodes that they prefer.
+local function passes(job)
+    local list = {}
+    for _, free in ipairs(job.is_interactive and { true, false } or { false }) do
+        list[#list + 1] = job.preference and { free = free, constraint = job.preference }
+        list[#list + 1] = { free = free }
+    end
+    return list
+end
+
 -- A type or nothing, and perhaps something to tell the owner. `current` is kept if the job can still use it.
 function choice.choose(job, wishes, cluster, part_list, current)
     local places = not job.is_exempt and places_of(job, cluster, part_list)
@@ -114,12 +125,7 @@ function choice.choose(job, wishes, cluster, part_list, current)
         table.insert(wanted, 1, current)
     end
 
-    local passes = { { constraint = job.preference }, {} }
-    if job.is_interactive then
-        table.insert(passes, 1, { free = true })
-        table.insert(passes, 1, { free = true, constraint = job.preference })
-    end
-    for _, only in ipairs(passes) do
+    for _, only in ipairs(passes(job)) do
         for _, gpu_type in ipairs(wanted) do
             if can_use(job, gpu_type, places, cluster, only) then
                 return gpu_type

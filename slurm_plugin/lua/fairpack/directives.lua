@@ -5,7 +5,7 @@ local words = require("fairpack.words")
 local MAX_HEADER_LINES, MAX_LINE_BYTES, MAX_PROBLEMS = 1000, 4096, 5
 local MIB = { k = 1 / 1024, m = 1, g = 1024, t = 1024 * 1024 }
 local SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
-local ANSWERS = { [""] = true, yes = true, ["true"] = true, ["1"] = true, no = false, ["false"] = false, ["0"] = false }
+local ANSWERS = { [""] = true, yes = true, ["true"] = true, no = false, ["false"] = false }
 local SIGNALS = words.set({ "HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU" })
 
 local function name(text)

@@ -63,7 +63,8 @@ local function node_range(job, live)
         fewest = max(fewest, ceil(tasks / job.tasks_per_node))
     end
     local most_useful = job.tasks_per_node and fewest or tasks or job.gpus or fewest
-    return fewest, min(most, most_useful, job.gpus or most, live.max_nodes or most, fewest + MOST_SPREADS_TRIED)
+    most = min(most, most_useful, job.gpus or most, live.max_nodes or most)
+    return fewest, min(most, fewest + MOST_SPREADS_TRIED)
 end
 
 local function count_free(shape, gpus)
@@ -76,16 +77,18 @@ end
 
 -- `live` is slurmctld's record of the partition. `only` may hold a further `constraint`, and `free`.
 function fit.fits(job, gpu_type, partition, live, only)
+    local fewest, most = node_range(job, live)
+    local least_gpus, least_cpus = load_per_node(job, max(1, most), partition)
     local shapes, all_nodes = {}, 0
     for _, shape in ipairs(partition.shapes[gpu_type] or {}) do
         if
-            (not job.constraint or has_features(shape, job.constraint))
+            holds(shape, job, partition, live, least_gpus, least_cpus)
+            and (not job.constraint or has_features(shape, job.constraint))
             and (not only.constraint or has_features(shape, only.constraint))
         then
             shapes[#shapes + 1], all_nodes = shape, all_nodes + shape.nodes
         end
     end
-    local fewest, most = node_range(job, live)
     for nodes = fewest, min(most, all_nodes) do
         local gpus, cpus = load_per_node(job, nodes, partition)
         local found = 0

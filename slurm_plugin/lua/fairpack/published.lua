@@ -55,14 +55,31 @@ function readers.shape(cluster, name, values)
     table.insert(shapes[gpu_type], shape)
 end
 
-local function parse(text)
-    assert(text:find("^fairpack%-table 1\n") and text:sub(-5) == "\nend\n", "the table is not whole, or not version 1")
-    local cluster = { types = {}, profiles = {}, partitions = {} }
-    for kind, name, rest in text:gmatch("\n(%l+) (%S+)([^\n]*)") do
+-- Reads the records from `first` up to the next partition's.
+local function read_section(cluster, text, first)
+    local section = text:sub(first, text:find("\npartition ", first + 1, true))
+    for kind, name, rest in section:gmatch("\n(%l+) (%S+)([^\n]*)") do
         if readers[kind] then
             readers[kind](cluster, words.unquote(name), words.pairs(rest))
         end
     end
+end
+
+local function parse(text)
+    local is_whole = text:find("^fairpack%-table 1\n") and text:sub(-5) == "\nend\n"
+    assert(is_whole, "the table is cut short, or is not of version 1")
+    local cluster = { types = {}, profiles = {} }
+    -- Partitions are most of a large table, so each is read when a job first names it.
+    cluster.partitions = setmetatable({}, {
+        __index = function(partitions, name)
+            local first = text:find("\npartition " .. words.quote(name) .. " ", 1, true)
+            if first then
+                read_section(cluster, text, first)
+            end
+            return rawget(partitions, name)
+        end,
+    })
+    read_section(cluster, text, 1)
     assert(cluster.expires_s, "the table has no expiry time")
     return cluster
 end

@@ -53,8 +53,10 @@ function tag.written_into(comment, note)
     local text = table.concat(parts)
     if text == "" then
         return comment or ""
+    elseif #text > MAX_BYTES then
+        return nil
     end
-    return #text <= MAX_BYTES and ((comment or "") ~= "" and comment .. " " or "") .. "[fairpack/1" .. text .. "]" or nil
+    return ((comment or "") ~= "" and comment .. " " or "") .. "[fairpack/1" .. text .. "]"
 end
 
 -- As much of the note as a later choice of type needs.

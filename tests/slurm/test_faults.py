@@ -1,0 +1,106 @@
+"""What real Slurm does not do on cue. tests/cluster/ has the rest."""
+
+import pytest
+
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.job import Directives, Job, Native, Request, State, Steering
+from slurm_plugin.model.plan import Requeue, SetLimit
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.slurm.cluster import SlurmCluster
+from slurm_plugin.slurm.commands import commands_for
+from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.squeue import Row, parse_records
+
+JOB = Job(
+    "7",
+    "lab-a",
+    Request(1),
+    Steering("t4", 600),
+    600,
+    State.RUNNING,
+    directives=Directives(signal="USR1"),
+    native=Native(
+        gpu_fields=(("TresPerNode", "gres/gpu:t4:1,gres/scratch:1"),),
+        admin_comment="[fairpack/1 gave_type=t4]",
+        truncated_logs=(("StdOut", "/home/a b/log.restart0"),),
+    ),
+)
+
+
+@pytest.fixture
+def fake(tmp_path):
+    def install(command, script):
+        (tmp_path / command).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / command).chmod(0o755)
+        return Settings(paths={"slurm_bin": tmp_path})
+
+    return install
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda slurm: slurm.steer(JOB, Steering("a100", 600)),
+        lambda slurm: slurm.set_limits([SetLimit("lab-a", "t4", None, 1, "")]),
+        lambda slurm: slurm.signal(JOB, "USR1"),
+        lambda slurm: slurm.requeue_held(JOB),
+        lambda slurm: slurm.resume(JOB),
+    ],
+)
+def test_nothing_is_written_to_an_old_release(fake, tmp_path, write):
+    settings = fake("scontrol", f'echo "$@" >> {tmp_path}/calls; echo "SLURM_VERSION = 24.05.8"')
+    with pytest.raises(ClusterError, match=r"changes nothing on Slurm 24\.05\.8"):
+        write(SlurmCluster(settings))
+    assert (tmp_path / "calls").read_text() == "show config\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("""echo '{"jobs": [], "errors": [{"description": "no controller"}]}'""", "no controller"),
+        ("""echo '{"jobs": []}'; echo 'squeue: error: Invalid field' >&2""", "Invalid field"),
+        ("""echo '{"jobs": ['""", "did not print a list"),
+        ("exit 3", "exit status 3"),
+    ],
+)
+def test_a_partial_answer_is_an_error(fake, script, cause):
+    with pytest.raises(ClusterError, match=cause):
+        Runner(fake("squeue", script)).read_json(["squeue"], "jobs")
+
+
+def test_a_missing_command_names_the_setting_that_finds_it(tmp_path):
+    with pytest.raises(ClusterError, match=r"paths\.slurm_bin"):
+        SlurmCluster(Settings(paths={"slurm_bin": tmp_path})).read()
+
+
+def test_output_that_is_not_slurms_is_an_error(fake):
+    with pytest.raises(ClusterError, match="names no release"):
+        SlurmCluster(fake("scontrol", "echo hello")).read()
+
+
+def test_a_queue_that_is_cut_short_is_an_error():
+    text = "".join(f"{cell}~" for cell in Row(number="7")) + "\n"
+    assert [record.row.number for record in parse_records(text, "~")] == ["7"]
+    with pytest.raises(ValueError, match="cut short"):
+        parse_records(text + text[:50], "~")
+
+
+def test_a_requeue_is_previewed_as_its_exact_commands():
+    action = Requeue("7", 0, JOB.steering, Steering("a100", 600), "")
+    assert commands_for(action, JOB, Settings()) == [
+        ["scancel", "--batch", "--signal=USR1", "7"],
+        ["scontrol", "requeuehold", "Incomplete", "7"],
+        ["scontrol", "hold", "7"],
+        [
+            *("scontrol", "update", "JobId=7", "TresPerNode=gres/gpu:a100:1,gres/scratch:1"),
+            "AdminComment=[fairpack/1 gave_type=a100 ran_on=t4 ran_on_restarts=1]",
+        ],
+        ["scontrol", "update", "JobId=7", "StartTime=now", "StdOut=/home/a b/log.restart1"],
+        ["scontrol", "release", "7"],
+    ]
+
+
+def test_a_limit_on_an_association_names_this_cluster_only():
+    action, settings = SetLimit("lab-a", "t4", 2, None, ""), Settings(limits={"on": "association"})
+    [command] = commands_for(action, None, settings, "north")
+    assert " ".join(command[3:]) == "account where name=lab-a cluster=north set GrpTRES=gres/gpu:t4=-1"

@@ -1,0 +1,93 @@
+"""The tag in AdminComment, and the published table."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_plugin.model.cluster import GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.job import Directives
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.model.table import Shape, Table
+from slurm_plugin.slurm.publishing import table_of
+from slurm_plugin.slurm.tag import Tag, read_tag, with_tag
+
+names = st.text(min_size=1, max_size=8)
+counts = st.integers(0, 10**7)
+lists = st.lists(names, max_size=3).map(tuple)
+directives = st.builds(
+    Directives,
+    profile=st.none() | names,
+    types=lists,
+    speeds=st.lists(st.tuples(names, st.floats(0, 1e6)), max_size=3).map(tuple),
+    gpu_mem_mib=st.none() | counts,
+    movable=st.none() | st.booleans(),
+    grace_s=counts,
+)
+tags = st.builds(
+    Tag,
+    gave_type=st.none() | names,
+    asked_limit_s=st.none() | counts,
+    site_factor=st.integers(-(2**31), 2**31),
+    partitions=lists,
+    spreads=st.booleans(),
+    directives=directives,
+)
+
+
+@given(st.text(), tags, tags)
+def test_a_tag_is_read_back_and_leaves_the_sites_text_as_it_was(site_text, first, second):
+    comment = with_tag(with_tag(site_text, first), second)
+    assert read_tag(comment) == second
+    assert with_tag(comment, Tag()) == site_text
+
+
+def test_damaged_words_and_other_versions_of_the_tag_are_skipped():
+    assert read_tag("[fairpack/1 site_factor=x speeds=a:nan future=1 gave_type=t4]") == Tag(gave_type="t4")
+    assert read_tag("[fairpack/2 gave_type=t4]") == Tag()
+
+
+def table(name="gpu", feature="ib"):
+    nodes = (
+        Node("n1", {"t4": 4}, {"t4": 1}, features=(feature,)),
+        Node("n2", {"t4": 4}, {"t4": 3}, features=(feature,)),
+        Node("n3", {"a100": 4}, {"a100": 4}, unavailable="drained"),
+    )
+    partitions = {
+        name: Partition(name, frozenset({"n1", "n2", "n3"})),
+        "": Partition("", frozenset({"cpu1"})),
+    }
+    snapshot = Snapshot(
+        100, {"t4": GpuType("t4", 0.4, 16384), "a100": GpuType("a100")}, nodes, partitions, {}, ()
+    )
+    settings = Settings(
+        gpu_types={"t4": {"speed": 0.5}}, profiles={"light": {"speeds": {"t4": 1, "a100": 0}}}
+    )
+    return table_of(snapshot, settings)
+
+
+def test_the_table_has_the_sites_speeds_and_the_shapes_of_usable_nodes():
+    published = table()
+    [entry] = published.partitions.values()
+    assert (published.expires_s, published.gives_types) == (1000, False)
+    assert published.types["t4"] == GpuType("t4", 0.5, 16384)
+    assert entry.types == ("a100", "t4")
+    assert entry.shapes == (Shape("t4", gpus=4, nodes=2, features=("ib",), free_gpus=(3, 1)),)
+
+
+@given(names, names)
+def test_the_table_is_read_back_whatever_its_names(name, feature):
+    assert Table.from_text(table(name, feature).to_text()) == table(name, feature)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("table 1", "table 2", "does not begin"),
+        ("\nend", "", "cut short"),
+        ("gpus=4", "gpus=four", "damaged"),
+    ],
+)
+def test_a_bad_table_is_an_error_that_names_the_cause(old, new, cause):
+    with pytest.raises(FairpackError, match=cause):
+        Table.from_text(table().to_text().replace(old, new))
