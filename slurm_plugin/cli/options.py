@@ -32,6 +32,10 @@ settings_option = click.option(
     help=f"The settings file. Default: ${locations.SETTINGS_VARIABLE}, else {locations.SETTINGS_FILE}.",
 )
 
+html_option = click.option(
+    "--html", "html_path", type=FILE, help="Also write one self-contained page with plots to this file."
+)
+
 
 def settings_from(path: Path | None, *, required: bool = False) -> "Settings":
     """A command that only looks can do without a settings file, unless one was named."""

@@ -33,7 +33,7 @@ _NEEDS = {
 }
 
 
-def read_text(path: Path, max_mib: int) -> str:
+def read_text(path: Path, max_mib: int, errors: str = "strict") -> str:
     """As an editor on any system saved it: UTF-8 or UTF-16, with or without a mark, any line ending."""
     try:
         with path.open("rb") as file:
@@ -44,7 +44,7 @@ def read_text(path: Path, max_mib: int) -> str:
         raise FairpackError(f"{path} is larger than {max_mib} MiB, the most that such a file may be.")
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise FairpackError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None

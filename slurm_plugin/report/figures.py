@@ -12,7 +12,7 @@ from slurm_plugin.sim.metrics import Figures
 
 
 def print_figures(by_policy: Mapping[str, Figures]) -> None:
-    columns = [_cells(figures) for figures in by_policy.values()]
+    columns = [figure_cells(figures) for figures in by_policy.values()]
     rows = ([label, *(column[label] for column in columns)] for label in columns[0])
     print_table(["Simulated", *by_policy], rows, numeric=by_policy)
 
@@ -42,7 +42,7 @@ def progress_bar(label: str, jobs: int) -> Iterator[Callable[[int], None]]:
         yield lambda ended: progress.update(task, completed=ended)
 
 
-def _cells(figures: Figures) -> dict[str, str]:
+def figure_cells(figures: Figures) -> dict[str, str]:
     return {
         "Jobs ended": str(figures.overall.jobs),
         "Jobs stopped by their time limit": str(figures.timed_out),

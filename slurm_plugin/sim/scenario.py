@@ -38,6 +38,7 @@ class Scenario:
     speeds: Speeds
     believed_speeds: Speeds | None = None  # what fairpack is told, where that is not the truth
     accounts: Mapping[str, Account] = field(default_factory=dict)  # one not listed has one share
+    type_order: tuple[str, ...] = ()  # stock's node weights, first to last; by default from the speeds
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class Timing:
     priority_s: float = 300.0  # PriorityCalcPeriod
     usage_half_life_s: float = 7 * 86400.0  # PriorityDecayHalfLife
     restart_s: float = 120.0  # a restarted job makes no progress for this long
+    launch_s: float = 0.0  # nor does any run, while Slurm starts its script
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ def load_scenario(folder: Path) -> Scenario:
         raise FairpackError(
             f"{folder} is not a folder. A scenario is one with cluster.csv, jobs.csv and speeds.csv."
         )
-    nodes, speeds = _nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv")
+    nodes, speeds = load_nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv")
     shapes = Counter((node.gpu_type, node.gpus) for node in nodes)
     jobs: dict[str, JobSpec] = {}
     for row in read_rows(folder / "jobs.csv", JOB_COLUMNS):
@@ -60,7 +60,7 @@ def runs_csv(runs: Iterable[Run]) -> str:
     return text.getvalue()
 
 
-def _nodes(path: Path) -> tuple[NodeSpec, ...]:
+def load_nodes(path: Path) -> tuple[NodeSpec, ...]:
     nodes: dict[str, NodeSpec] = {}
     for row in read_rows(path, ("node", "gpu_type", "gpus")):
         name = _identifier(row, "node")

@@ -52,7 +52,7 @@ class Slurmctld:
             self.free.setdefault(node.gpu_type, {})[node.name] = node.gpus
             self.free_total[node.gpu_type] += node.gpus
         # Node weights: Slurm knows no job's speeds, so one order serves all.
-        self._type_order = sorted(
+        self._type_order = scenario.type_order or sorted(
             self.free, key=lambda u: -sum(s.get(u, 0) for s in scenario.speeds.values())
         )
         weights = account_weights(scenario.accounts, sorted({job.account for job in scenario.jobs}))
@@ -123,7 +123,7 @@ class Slurmctld:
         )
 
     def _stall_s(self, record: Record) -> float:
-        return self.timing.restart_s if record.restarts else 0.0
+        return self.timing.launch_s + (self.timing.restart_s if record.restarts else 0.0)
 
     def _stop(self, record: Record) -> None:
         record.work_left_s -= max(self.now_s - record.start_s - self._stall_s(record), 0) * self.speed(record)

@@ -16,9 +16,9 @@ _FIXED = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
 class Runner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, timeout_s: int | None = None) -> None:
         self._folder = settings.paths.slurm_bin
-        self._timeout_s = settings.cycle.command_timeout_s
+        self._timeout_s = timeout_s or settings.cycle.command_timeout_s
         self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
         if settings.paths.slurm_conf:
             self._environment["SLURM_CONF"] = str(settings.paths.slurm_conf)
