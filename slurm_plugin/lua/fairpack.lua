@@ -41,7 +41,7 @@ local function submit(job_desc, part_list, cluster)
     local note = { gave_type = gpu_type, directives = wishes }
     if cluster.gives_types then
         note.spreads = job.spreads
-        note.appends = directives.appends_to_log(job_desc)
+        note.appends = directives.appends_to_log(job_desc.script)
         note.partitions = #job.partitions > 1 and job.partitions or nil
     end
     local comment = tag.written_into(job_desc.admin_comment, note)

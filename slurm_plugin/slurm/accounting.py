@@ -6,12 +6,18 @@ from functools import cached_property
 
 from slurm_plugin.model.cluster import Account, GpuCounts, Qos
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.slurm.gres import by_type, gpu_tres
+from slurm_plugin.slurm.gres import by_type, gpu_tres, parse_tres
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.site import Association, GpuLimits, QosRecord
 from slurm_plugin.slurm.values import parse_limit_s
 
 _QOS_COLUMNS = "Name,Priority,Flags,MaxWall,GrpTRES,MaxTRES,MaxTRESPU,MaxTRESPA"
+_OTHER_QOS_COLUMNS = (
+    "Preempt,PreemptMode,PreemptExemptTime,GraceTime,UsageFactor,UsageThres,MinPrioThreshold,GrpJobs,GrpSubmit,"
+    "GrpWall,GrpTRESMins,GrpTRESRunMins,MaxTRESPerNode,MaxTRESMins,MinTRES,MaxJobsPU,MaxJobsPA,MaxSubmitPU,"
+    "MaxSubmitPA,MaxJobsAccruePU,MaxJobsAccruePA,MaxTRESRunMinsPU,MaxTRESRunMinsPA"
+)
+_AS_IN_A_NEW_QOS = {"", "cluster", "00:00:00", "1.000000"}
 _ASSOCIATION_COLUMNS = "Account,User,Partition,ParentName,Share,QOS,DefaultQOS,MaxWall,GrpTRES,MaxTRES"
 _SHARES_OF_PARENT = ("parent", "2147483647")
 
@@ -78,6 +84,12 @@ class Accounting:
             for name, qos in self.qos.items()
         }
 
+    def is_known_limit(self, reason: str, account: str, user: str, qos: str) -> bool:
+        """Whether a job that is pending for this reason waits for a limit that the snapshot shows."""
+        if reason == "AssocGrpGRES":
+            return not self.of_user(account, user).group_limits
+        return reason == "QOSGrpGRES" and self.is_managed(qos, account)
+
     def job_caps(self, account: str, user: str, qos_name: str) -> dict[str, int]:
         """The most GPUs of each type that one job could ever get, under the site's own limits."""
         association, qos = self.of_user(account, user), self.qos.get(qos_name, QosRecord(qos_name))
@@ -94,7 +106,7 @@ def least(*limits: GpuLimits) -> dict[str, int]:
 
 
 def read_accounting(runner: Runner, settings: Settings, cluster_name: str) -> Accounting:
-    qos = map(_qos, _rows(runner, ["qos"], _QOS_COLUMNS))
+    qos = map(_qos, _rows(runner, ["qos"], f"{_QOS_COLUMNS},{_OTHER_QOS_COLUMNS}"))
     rows = _rows(runner, ["associations", "where", f"cluster={cluster_name}"], _ASSOCIATION_COLUMNS)
     accounting = Accounting(settings, {each.name: each for each in qos}, tuple(map(_association, rows)))
     if not accounting.associations:
@@ -112,14 +124,17 @@ def _rows(runner: Runner, what: list[str], columns: str) -> Iterator[list[str]]:
 
 
 def _qos(row: list[str]) -> QosRecord:
-    name, priority, flags, max_wall, group, *others = row
+    name, priority, flags, max_wall, group, per_job, per_user, per_account, *rest = row
+    limits = (group, per_job, per_user, per_account)
+    limits_more_than_gpus = any(parse_tres(text).keys() - gpu_tres(text).keys() for text in limits)
     return QosRecord(
         name=name,
         priority=int(priority or 0),
         flags=frozenset(filter(None, flags.split(","))),
         max_wall_s=parse_limit_s(max_wall),
         group_limits=gpu_tres(group),
-        other_limits=least(*map(gpu_tres, others)),
+        other_limits=least(*map(gpu_tres, limits[1:])),
+        has_other_settings=limits_more_than_gpus or not _AS_IN_A_NEW_QOS.issuperset(rest),
     )
 
 

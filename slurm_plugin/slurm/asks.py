@@ -23,6 +23,7 @@ class Ask(NamedTuple):
     typed_gpus: tuple[tuple[str, int], ...]
     gpu_fields: tuple[tuple[str, str], ...]
     listed_partitions: tuple[str, ...]
+    needs_other_type: bool  # a limit of the site's bars the type that fairpack gave
 
 
 def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask | None:
@@ -44,8 +45,9 @@ def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask
     nodes = (
         frozenset().union(*(layout.partitions[name].nodes for name in partitions)) & layout.resources.keys()
     )
+    barred = _barred_types(row, gpus, gpu_type if is_given else None, accounting)
     try:
-        allowed = _allowed_nodes(row, frozenset(nodes), gpus, layout, accounting)
+        allowed = _allowed_nodes(row, frozenset(nodes), barred, layout)
         required, is_unusual = frozenset(parse_hostlist(row.required_nodes)), not entries
     except ValueError:
         allowed, required, is_unusual = frozenset(nodes), frozenset(), True
@@ -66,7 +68,7 @@ def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask
     exemption = next((why for why, applies in exemptions.items() if applies), None)
     typed_gpus = tuple((kind, count) for kind, count in counts.items() if kind and exemption)
     gpu_fields = tuple((name, text) for name, text in fields.items() if gpus_by_type(parse_gres(text)))
-    return Ask(request, gpu_type, exemption, typed_gpus, gpu_fields, listed)
+    return Ask(request, gpu_type, exemption, typed_gpus, gpu_fields, listed, is_given and gpu_type in barred)
 
 
 def _fields(row: Row) -> dict[str, str]:
@@ -101,7 +103,8 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
     per_node = each(row.per_node) or each(row.per_socket) * _sockets(row) or None
     if per_node:
         nodes = max_nodes = max(1, gpus // per_node)
-    elif gpus > 1 and tag.spreads:
+    elif gpus > 1 and (tag.spreads or (nodes > 1 and parse_tres(row.tres).get("node") == "1")):
+        # In the second case no --nodes was given, and squeue shows the scheduler's estimate.
         nodes, max_nodes = 1, None
     elif gpus > 1 and max_nodes == nodes:
         # squeue shows no --nodes as --nodes=1. A job too large for its nodes must be free to spread.
@@ -132,16 +135,21 @@ def _usable_partitions(
     return tuple(name for name in known if layout.rules[name].admit(lineage, row.qos)) or known
 
 
-def _allowed_nodes(
-    row: Row, nodes: frozenset[str], gpus: int, layout: Layout, accounting: Accounting
-) -> frozenset[str]:
+def _barred_types(row: Row, gpus: int, given_type: str | None, accounting: Accounting) -> set[str]:
+    """Those whose limits of the site's are too small for the job, or are what it now waits for."""
+    caps = accounting.job_caps(row.account, row.user, row.qos)
+    is_known = accounting.is_known_limit(row.reason, row.account, row.user, row.qos)
+    waits_for = given_type if "GRES" in row.reason and not is_known else None
+    return {kind for kind, cap in caps.items() if cap < gpus or kind == waits_for}
+
+
+def _allowed_nodes(row: Row, nodes: frozenset[str], barred: set[str], layout: Layout) -> frozenset[str]:
     nodes = nodes.difference(parse_hostlist(row.excluded_nodes))
     if row.constraint not in UNSET:
         nodes &= matching_nodes(row.constraint, layout.nodes_by_feature)
     for wanted in _other_resources(row, layout):
         nodes = frozenset(name for name in nodes if _amount(layout.resources[name], wanted) >= wanted.amount)
-    caps = accounting.job_caps(row.account, row.user, row.qos)
-    if barred := {kind for kind, cap in caps.items() if cap < gpus}:
+    if barred:
         nodes = frozenset(name for name in nodes if gpus_by_type(layout.resources[name]).keys() - barred)
     return nodes
 

@@ -40,7 +40,9 @@ class SlurmCluster:
             layout, accounting = self._background = self._read_layout(), self._read_accounting()
             now_s = time.time()
             jobs = read_jobs(self._runner, layout, accounting, now_s)
-        self._waiting = [job for job in jobs if job.state is State.PENDING and not job.obstacle]
+        self._waiting = [
+            job for job in jobs if job.state is State.PENDING and not (job.obstacle or job.exemption)
+        ]
         private = set(config.words("PrivateData"))
         return Snapshot(
             now_s=now_s,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
-from slurm_plugin.model.job import Job, Native, Obstacle, State, Steering
+from slurm_plugin.model.job import Exemption, Job, Native, Obstacle, State, Steering
 from slurm_plugin.slurm.accounting import Accounting
 from slurm_plugin.slurm.arrays import list_tasks
 from slurm_plugin.slurm.asks import Ask, parse_ask
@@ -48,7 +48,7 @@ _ask_key = attrgetter(
         "cpus",
     ),
     *("tasks", "sockets", "oversubscribe", "per_node", "per_job", "per_task", "per_socket", "tres"),
-    *("required_nodes", "excluded_nodes", "constraint"),
+    *("required_nodes", "excluded_nodes", "constraint", "reason"),
 )
 
 
@@ -65,14 +65,21 @@ def read_jobs(
         row.array: row for job, (row, _) in found if row.task not in UNSET and job.state is State.PENDING
     }
     unclear = [job_id for job_id, held in gpus.items() if held is None]
-    details = read_details(runner, [*unclear, *(row.id for row in waiting_arrays.values())])
+    unclear += [job.id for job, (row, _) in found if _may_count_tasks_per_gpu(job, row)]
+    details = read_details(runner, {*unclear, *(row.id for row in waiting_arrays.values())})
 
     jobs: list[Job] = []
     arrays: dict[str, list[tuple[Job, list[int]]]] = defaultdict(list)
     for job, (row, further_tasks) in found:
+        detail = details.get(int(row.number), {})
         if job.id in gpus:
-            held = gpus[job.id] or detailed_gpus(details.get(int(row.number), {}), layout)
-            job = replace(job, holdings=tuple(holdings_of(row, held)))
+            job = replace(
+                job, holdings=tuple(holdings_of(row, gpus[job.id] or detailed_gpus(detail, layout)))
+            )
+        if detail and json_number(detail, "tasks_per_tres") and not job.exemption:
+            named = job.request.named_type
+            typed_gpus = ((named, job.request.gpus),) if named else ()
+            job = replace(job, exemption=Exemption.UNUSUAL_REQUEST, typed_gpus=typed_gpus)
         if row.array in waiting_arrays:
             arrays[row.array].append((job, further_tasks))
         else:
@@ -85,6 +92,16 @@ def read_jobs(
             records, throttles.get(int(array)), sum(layout.gpus_by_type.values()), job_ids or ()
         )
     return jobs
+
+
+def _may_count_tasks_per_gpu(job: Job, row: Row) -> bool:
+    """Any update of a waiting --ntasks-per-gpu job, even a hold, makes Slurm 24.11 cut its number of tasks.
+
+    Such a job must be left alone, and only its details tell. One that fairpack has typed is not such a job.
+    """
+    per_gpu, left_over = divmod(int(row.tasks) if row.tasks.isdecimal() else 0, job.request.gpus)
+    was_typed = job.steering.gpu_type != job.request.named_type
+    return per_gpu > 1 and not left_over and not was_typed and not job.exemption
 
 
 def parse_jobs(
@@ -164,20 +181,8 @@ def _obstacle(row: Row, ask: Ask, accounting: Accounting, now_s: float) -> Obsta
         return None if type_is_given else Obstacle.UNSATISFIABLE
     if row.reason.startswith(_REFUSED):
         return Obstacle.UNSATISFIABLE
-    if row.reason.startswith(_LIMITED) and not _fairpack_can_help(row, ask, accounting):
-        return Obstacle.THROTTLED
-    return None
-
-
-def _fairpack_can_help(row: Row, ask: Ask, accounting: Accounting) -> bool:
-    """Whether the limit that the job waits for is one that the policy knows, or that another type avoids."""
-    if row.reason == "QOSGrpGRES" and accounting.is_managed(row.qos, row.account):
-        return True
-    if row.reason == "AssocGrpGRES" and not accounting.of_user(row.account, row.user).group_limits:
-        return True
-    if "GRES" not in row.reason or ask.gpu_type is None or ask.request.named_type:
-        return False
+    if not row.reason.startswith(_LIMITED) or ("GRES" in row.reason and ask.needs_other_type):
+        return None
     return (
-        accounting.job_caps(row.account, row.user, row.qos).get(ask.gpu_type, ask.request.gpus)
-        < ask.request.gpus
+        None if accounting.is_known_limit(row.reason, row.account, row.user, row.qos) else Obstacle.THROTTLED
     )

@@ -17,6 +17,7 @@ class QosRecord:
     max_wall_s: int | None = None
     group_limits: GpuLimits = field(default_factory=dict)  # GrpTRES
     other_limits: GpuLimits = field(default_factory=dict)  # the least of those per job, user and account
+    has_other_settings: bool = False  # anything else that sets it apart from a new QoS
 
 
 @dataclass(frozen=True, slots=True)

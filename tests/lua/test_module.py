@@ -45,6 +45,7 @@ def tag_of(job):
         (ONE_GPU | {"features": "ib*1"}, None),
         (ONE_GPU | {"reservation": "course"}, None),
         (ONE_GPU | {"het_job_offset": 0}, None),
+        (ONE_GPU | {"cron_job": True}, None),
         (ONE_GPU | {"partition": "new"}, None),
         (ONE_GPU | {"script": None, "immediate": 1}, None),
         ({"tres_per_node": "gres/gpu:1,gres/scratch:1"}, None),

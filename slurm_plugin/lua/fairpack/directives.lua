@@ -115,13 +115,14 @@ function directives.parse(script, cluster)
     return wishes, problems
 end
 
--- The variable alone could be inherited from another job, and the line alone could be overridden.
-function directives.appends_to_log(job_desc)
-    local has_line = false
-    each_line(job_desc.script or "", "^#SBATCH", function(line)
-        has_line = has_line or line:find("%-%-open%-mode[= ]append") ~= nil
+-- Slurm does not show the plugin a job's open mode, but its script may.
+function directives.appends_to_log(script)
+    local appends = false
+    each_line(script or "", "^#SBATCH", function(line)
+        local mode = line:match("%-%-open%-mode[= ](%a+)")
+        appends = mode == "append" or appends and not mode
     end)
-    return has_line and job_desc.environment.SLURM_OPEN_MODE == "a"
+    return appends
 end
 
 return directives

@@ -64,8 +64,10 @@ function needs.of_submission(job_desc, request)
     job.account = job.account or job_desc.default_account
     job.qos = job.qos[1] and job.qos or words.list(job_desc.default_qos)
     job.is_interactive = job_desc.script == nil
-    -- With --immediate, a type that turns out to be busy would get the job refused.
-    job.is_exempt = job.is_exempt or job_desc.het_job_offset ~= slurm.NO_VAL or count(job_desc.immediate)
+    job.is_exempt = job.is_exempt
+        or job_desc.het_job_offset ~= slurm.NO_VAL
+        or count(job_desc.immediate) -- a type that turned out to be busy would get it refused
+        or job_desc.cron_job == true -- Slurm would not let the controller change the type later
     return job
 end
 

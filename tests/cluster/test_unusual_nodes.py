@@ -1,0 +1,49 @@
+"""Reading and typing on nodes with two GPU types, MIG slices, untyped GPUs and shards."""
+
+import pytest
+from testbed import Recipe
+
+from slurm_plugin.model.job import Exemption, State
+
+SLICE = "a100_1g.5gb"
+
+
+@pytest.fixture
+def recipe():
+    return Recipe(
+        nodes={"n1": {"v100": 2, "t4": 2}, "n2": {SLICE: 6}, "n3": {"": 2}},
+        shards_per_gpu=2,
+        extra_lines=("PartitionName=typed Nodes=n[1-2]", "PartitionName=mig Nodes=n2"),
+    )
+
+
+def test_each_type_on_a_node_is_a_pool_and_a_shard_takes_its_card(cluster, slurm):
+    both, shard = cluster.submit("--gres=gpu:3 -w n1"), cluster.submit("--gres=shard:1 -w n2")
+    for job_id in (both, shard):
+        cluster.await_state(job_id)
+    snapshot = slurm.read()
+    jobs = {job.id: job for job in snapshot.jobs}
+    n1, n2 = snapshot.nodes
+    assert (n1.gpus, sum(n1.free_gpus.values()), n2.free_gpus) == ({"v100": 2, "t4": 2}, 1, {SLICE: 5})
+    assert {part.gpu_type: 2 - part.gpus for part in jobs[both].holdings} == n1.free_gpus
+    assert [part[:3] for part in jobs[shard].holdings] == [("n2", SLICE, 1)]
+    assert jobs[shard].exemption is Exemption.UNUSUAL_REQUEST
+    assert snapshot.gpu_types[SLICE].is_slice
+
+
+def test_slices_are_opt_in_and_a_job_that_may_use_untyped_gpus_stays_untyped(cluster, slurm):
+    slurm.publish()
+
+    def submit(options, script="true"):
+        return slurm.job(cluster.submit(f"--hold {options}", script))
+
+    assert submit("-p typed -G1").steering.gpu_type == "v100"
+    assert submit("-p typed --gres=gpu:4").steering.gpu_type is None
+    assert submit("-p typed -G1", f"#FAIRPACK types={SLICE}\ntrue").steering.gpu_type == SLICE
+    assert submit("-p mig -G1").steering.gpu_type == SLICE
+    anywhere = submit("-G1")
+    assert (anywhere.steering.gpu_type, anywhere.exemption) == (None, Exemption.UNTYPED_NODES)
+    assert submit("--gres=gpu:v100:1,gpu:t4:2").typed_gpus == (("v100", 1), ("t4", 2))
+
+    on_untyped = slurm.await_job(cluster.submit("-G1 -w n3"), lambda job: job.state is State.RUNNING)
+    assert on_untyped.holdings == ()
