@@ -6,7 +6,14 @@ from pathlib import Path
 
 import click
 
-from slurm_plugin.cli.options import format_option, print_json, say, settings_from, settings_option
+from slurm_plugin.cli.options import (
+    format_option,
+    html_option,
+    print_json,
+    say,
+    settings_from,
+    settings_option,
+)
 from slurm_plugin.model.errors import FairpackError
 
 
@@ -14,7 +21,10 @@ from slurm_plugin.model.errors import FairpackError
 @settings_option
 @format_option
 @click.option("-A", "--account", help="Only this account.")
-def status(settings_path: Path | None, output_format: str, account: str | None) -> None:
+@html_option
+def status(
+    settings_path: Path | None, output_format: str, account: str | None, html_path: Path | None
+) -> None:
     """Show share, use, demand and borrowing by account and type."""
     from slurm_plugin.controller.plain import plain
     from slurm_plugin.controller.status import read_status
@@ -23,6 +33,10 @@ def status(settings_path: Path | None, output_format: str, account: str | None) 
 
     settings = settings_from(settings_path)
     published = read_status(settings.paths.publish)
+    if html_path:
+        from slurm_plugin.report.status_page import write_status_page
+
+        write_status_page(html_path, published, settings, account)
     standings = [s for s in published.standings if account in (None, s.account)]
     if output_format == "json":
         shown = {key: getattr(published, key) for key in ("at_s", "mode", "switches_off", "hides_standings")}

@@ -24,6 +24,7 @@ COMMANDS = {
     "resume": "steer",
     "release": "steer",
     "simulate": "simulating",
+    "replay": "replaying",
     "demo": "simulating",
 }
 

@@ -46,9 +46,14 @@ def _table(lines: list[str]) -> tuple[list[str], str, Iterator[_Row]]:
             elif delimiter == " ":
                 return columns, delimiter, _fixed_rows(lines, number)
             else:
-                quoting = csv.QUOTE_NONE if delimiter == "|" and '"' not in line else csv.QUOTE_MINIMAL
+                is_raw = delimiter == "|" and '"' not in line  # sacct quotes nothing
                 body = io.StringIO("\n".join(lines[number:]))
-                reader = csv.reader(body, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+                reader = csv.reader(
+                    body,
+                    delimiter=delimiter,
+                    quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
+                    skipinitialspace=True,
+                )
                 return columns, delimiter, ((number + reader.line_num, cells) for cells in reader)
     if lines[0].lstrip().startswith("{"):
         raise ValueError("this is JSON, and sacct's parsable text is needed")

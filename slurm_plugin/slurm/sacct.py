@@ -22,7 +22,7 @@ FIELDS = (
     "NodeList,ReqTRES,AllocTRES,AdminComment,Constraints"
 )
 EXPORT_COMMAND = f"sacct -a -X -D -P -S now-14days -o {FIELDS}"
-JOB_ID = re.compile(r"\d+(_\d+|_\[[^]]*\]?|\+\d+)?(?P<step>\.[\w.+-]+)?", re.ASCII)
+JOB_ID = re.compile(r"\d+(_\d+|_\[[^]]*\]?|\+\d+)?(\.[\w.+-]+)?", re.ASCII)
 
 _LEAST_TIMEOUT_S = 600  # weeks of jobs take slurmdbd far longer than anything that a cycle asks
 _NO_MOMENT = frozenset({"", "unknown", "none", "n/a"})
@@ -91,7 +91,9 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
         except ValueError as error:
             raise ValueError(f'{column} is "{cells.get(column, "")[:60]}", {error}') from None
 
-    if read("jobid", _job_id)["step"]:
+    job_id, _, step = read("jobid", _job_id).partition(".")
+    # A step has no partition, so "12.0" with one is job 12 after a spreadsheet.
+    if step and not (step == "0" and job_id.isdecimal() and cells.get("partition")):
         return None
     submit_s, start_s, end_s = (read(column, _moment_s) for column in ("submit", "start", "end"))
     if submit_s is None:
@@ -103,7 +105,7 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
     tag = read_tag(cells.get("admincomment", ""))
     named = tuple(u for u in by_type(asked) if u != (tag.gave_type or "").lower())
     return Attempt(
-        job_id=cells["jobid"],
+        job_id=job_id,
         account=cells["account"] or "(none)",
         partition=cells.get("partition", ""),
         qos=cells.get("qos", ""),
@@ -126,21 +128,22 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
     )
 
 
-def _job_id(text: str) -> re.Match[str]:
-    if not (match := JOB_ID.fullmatch(text)):
+def _job_id(text: str) -> str:
+    if not JOB_ID.fullmatch(text):
         raise ValueError("but must be an id such as 12 or 12_3")
-    return match
+    return text
 
 
 def _moment_s(text: str) -> float | None:
-    """Seconds since 1970, or a date that begins with its year. One without a zone is local."""
+    """Seconds since 1970, or a date whose day and month cannot be mistaken. One without a zone is local."""
     if text.lower() in _NO_MOMENT:
         return None
     try:
         if text.isdecimal():
             moment = datetime.fromtimestamp(int(text))
         elif ":" in text:
-            padded = re.sub(r"(?<![\d.])(\d)(?!\d)", r"0\1", text.upper().replace("/", "-"))
+            year_first = re.sub(r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1", text.upper().replace("/", "-"))
+            padded = re.sub(r"(?<![\d.])(\d)(?!\d)", r"0\1", year_first)
             moment = datetime.fromisoformat(padded)
         else:
             raise ValueError(text)
@@ -169,10 +172,9 @@ def _whole(text: str) -> int | None:
 def _gpus(tres: str) -> dict[str, int]:
     if not _TRES_LIST.fullmatch(tres.lower()):
         raise ValueError("but must be a list such as cpu=4,gres/gpu=1")
-    try:
-        return gpu_tres(tres.lower())
-    except ValueError:
-        raise ValueError("but its counts of GPUs must be whole numbers") from None
+    if re.search(r"gres/gpu(:[^=]*)?=\d*\.", tres.lower()):
+        raise ValueError("but its counts of GPUs must be whole numbers")
+    return gpu_tres(tres.lower())
 
 
 def _node_count(tres: str) -> int | None:

@@ -1,0 +1,121 @@
+"""The command that tries fairpack on the site's own history."""
+
+import math
+import time
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from slurm_plugin.cli.options import (
+    FILE,
+    format_option,
+    html_option,
+    print_json,
+    settings_from,
+    settings_option,
+)
+from slurm_plugin.cli.steer import connect
+from slurm_plugin.model.durations import parse_duration_s
+from slurm_plugin.model.errors import ClusterError, FairpackError
+
+LIVE_HISTORY_S = 14 * 86400
+
+
+def _moment_s(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return (
+            datetime.fromisoformat(text).timestamp() if "-" in text else time.time() - parse_duration_s(text)
+        )
+    except (ValueError, OverflowError):
+        raise click.BadParameter("give a date, as in 2025-03-14, or how long ago, as in 30d.") from None
+
+
+@click.command()
+@click.argument("export", metavar="[SACCT_EXPORT]", type=FILE, required=False)
+@click.option(
+    "--cluster",
+    "cluster_path",
+    type=FILE,
+    help="A saved snapshot or a cluster.csv. Default: the live cluster.",
+)
+@click.option(
+    "--since",
+    "since_s",
+    callback=_moment_s,
+    metavar="WHEN",
+    help="A date, or how long ago. Default: 14d, or all of an export.",
+)
+@click.option(
+    "--until", "until_s", callback=_moment_s, metavar="WHEN", help="Leave out the jobs that came later."
+)
+@click.option(
+    "--movable",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="FRACTION",
+    help="Suppose that this part of the jobs opted in to requeues.",
+)
+@click.option(
+    "--any-type", is_flag=True, help="Suppose that no job named a type, by gres, constraint or partition."
+)
+@html_option
+@settings_option
+@format_option
+def replay(
+    export: Path | None,
+    cluster_path: Path | None,
+    since_s: float | None,
+    until_s: float | None,
+    movable: float,
+    any_type: bool,
+    html_path: Path | None,
+    settings_path: Path | None,
+    output_format: str,
+) -> None:
+    """Compare stock Slurm with fairpack on this site's history. Changes nothing.
+
+    The history comes from sacct, or from SACCT_EXPORT, a file saved with:
+
+    \b
+    sacct -a -X -D -P -S now-14days -o JobID,Account,Partition,QOS,State,\\
+    Submit,Eligible,Start,End,Elapsed,Timelimit,NodeList,ReqTRES,AllocTRES,\\
+    AdminComment,Constraints
+    """
+    from slurm_plugin.report.figures import progress_bar
+    from slurm_plugin.report.replay import print_replay, replay_json
+    from slurm_plugin.report.replay_page import replay_page
+    from slurm_plugin.sim import replay as replaying
+    from slurm_plugin.sim.hardware import hardware_of, load_hardware
+    from slurm_plugin.sim.reconstruction import reconstruct
+    from slurm_plugin.sim.sacct_export import load_export
+    from slurm_plugin.slurm.sacct import read_attempts
+
+    if math.isnan(movable):
+        raise click.BadParameter("nan is not a number.", param_hint="--movable")
+    if html_path and html_path.resolve() in {path.resolve() for path in (export, cluster_path) if path}:
+        raise FairpackError(f"--html would overwrite {html_path}, which this command reads.")
+    settings = settings_from(settings_path)
+    if since_s is None:
+        since_s = 0.0 if export else (until_s or time.time()) - LIVE_HISTORY_S
+    if since_s >= min(until_s or math.inf, time.time()):
+        raise FairpackError("--since must be in the past, and before --until.")
+    try:
+        hardware = load_hardware(cluster_path) if cluster_path else hardware_of(connect(settings).read())
+    except ClusterError as error:
+        raise FairpackError(
+            f"{error}\nWithout Slurm, name a snapshot or a cluster.csv with --cluster."
+        ) from None
+    attempts = load_export(export) if export else read_attempts(settings, since_s, until_s or time.time())
+    past = reconstruct(
+        attempts, hardware, settings, since_s=since_s, until_s=until_s or math.inf, any_type=any_type
+    )
+    result = replaying.replay(past, settings, movable, progress_bar)
+    if output_format == "json":
+        print_json(replay_json(result))
+    else:
+        print_replay(result)
+    if html_path:
+        html_path.write_text(replay_page(result), encoding="utf-8")

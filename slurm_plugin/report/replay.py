@@ -1,0 +1,164 @@
+"""A replay in words and tables, for the terminal, for scripts and for its page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import NamedTuple
+
+from slurm_plugin.model.durations import format_duration
+from slurm_plugin.report.figures import figure_cells
+from slurm_plugin.report.plots import local_time
+from slurm_plugin.report.tables import print_table
+from slurm_plugin.report.text import printable
+from slurm_plugin.sim.replay import Replay
+
+COLUMNS = {"recorded": "Recorded", "stock": "Stock, simulated", "fairpack": "fairpack, simulated"}
+FAR_FROM_RECORDED = 1.3
+_SOURCES = {
+    "settings": "your settings",
+    "catalogue": "fairpack's catalogue",
+    "unknown": "a guess: the model is unknown, so it counts as the slowest known",
+}
+_EXAMPLES = 3
+
+
+class Sheet(NamedTuple):
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[str] = ()
+
+
+def introduction(replay: Replay) -> str:
+    past, jobs = replay.past, len(replay.past.scenario.jobs)
+    began, ended = local_time(past.began_s), local_time(past.began_s + replay.span_s)
+    gpus = sum(node.gpus for node in past.scenario.nodes)
+    return (
+        f"Replayed {_jobs(jobs)} from {began} to {ended} on {gpus} GPUs. "
+        f"Of those jobs, {past.jobs_with_one_type} can use only one type, "
+        f"and {replay.movable_jobs} may be requeued."
+    )
+
+
+def verdict(replay: Replay) -> str:
+    stock, fairpack = (format_duration(replay.figures[p].overall.mean_jct_s) for p in ("stock", "fairpack"))
+    return (
+        f"In simulation, mean completion time is {stock} under stock Slurm and {fairpack} under fairpack: "
+        f"{gain_words(replay.gain())}."
+    )
+
+
+def gain_words(gain: float) -> str:
+    if round(max(gain, 1 / gain), 2) == 1:
+        return "no change"
+    return f"{gain:.2f}x faster" if gain > 1 else f"{1 / gain:.2f}x slower"
+
+
+def cautions(replay: Replay) -> list[str]:
+    past, found = replay.past, []
+    recorded_s, stock_s = (max(replay.figures[p].overall.mean_jct_s, 1) for p in ("recorded", "stock"))
+    if max(recorded_s / stock_s, stock_s / recorded_s) > FAR_FROM_RECORDED:
+        found.append(
+            "Simulated stock Slurm is far from what was recorded. The simulator knows none of your limits, "
+            "priorities, outages or CPUs, so compare fairpack with it and not with the record."
+        )
+    if (
+        len(past.scenario.type_order) > 1
+        and 2 * past.jobs_with_one_type > len(past.scenario.jobs)
+        and not past.any_type
+    ):
+        found.append("Most jobs are tied to one GPU type. --any-type shows what untying them would bring.")
+    return found
+
+
+def figures_sheet(replay: Replay) -> Sheet:
+    columns = [figure_cells(replay.figures[name]) for name in COLUMNS]
+    # A job that really timed out is replayed with the work that it got done, so that row is seldom of use.
+    any_timed_out = any(figures.timed_out for figures in replay.figures.values())
+    labels = [label for label in columns[0] if any_timed_out or "time limit" not in label]
+    titles = list(COLUMNS.values())
+    return Sheet(["", *titles], [[label, *(column[label] for column in columns)] for label in labels], titles)
+
+
+def accounts_sheet(replay: Replay) -> Sheet:
+    """Those that lose most come first, since they are the ones that an admin will hear from."""
+    headers = ["Jobs", "Recorded", "Stock", "fairpack", "Change"]
+    rows = [
+        [
+            account,
+            str(replay.figures["stock"].accounts[account].jobs),
+            *(format_duration(replay.figures[name].accounts[account].mean_jct_s) for name in COLUMNS),
+            gain_words(replay.gain(account)),
+        ]
+        for account in sorted(replay.figures["stock"].accounts, key=replay.gain)
+    ]
+    return Sheet(["Account", *headers], rows, headers)
+
+
+def speeds_sentence(replay: Replay) -> str:
+    own, jobs = replay.past.jobs_with_own_speeds, len(replay.past.scenario.jobs)
+    if own == jobs:
+        return "Every job had speeds of its own, from its #FAIRPACK lines, and they are taken as true."
+    return f"{jobs - own} of {_jobs(jobs)} had no speeds of their own, so these are assumed (a V100 is 1):"
+
+
+def speeds_sheet(replay: Replay) -> Sheet:
+    is_used = replay.past.jobs_with_own_speeds < len(replay.past.scenario.jobs)
+    rows = [
+        [u, f"{speed:.2f}", _SOURCES[source]] for u, speed, source in replay.past.assumed_speeds if is_used
+    ]
+    return Sheet(["Type", "Speed", "From"], rows, ["Speed"])
+
+
+def notes_sheet(replay: Replay) -> Sheet:
+    notes = replay.past.notes
+    kinds: dict[str, Mapping[str, list[str]]] = {
+        "Left out": {str(cause): ids for cause, ids in notes.left_out.items()},
+        "Reshaped": {str(cause): ids for cause, ids in notes.reshaped.items()},
+    }
+    rows = [
+        [kind, str(len(ids)), cause, ", ".join(ids[:_EXAMPLES])]
+        for kind, by_cause in kinds.items()
+        for cause, ids in by_cause.items()
+    ]
+    return Sheet(["", "Jobs", "That", "Such as"], rows, ["Jobs"])
+
+
+def print_replay(replay: Replay) -> None:
+    parts = [
+        (introduction(replay), figures_sheet(replay)),
+        ("Mean completion time by account:", accounts_sheet(replay)),
+        (speeds_sentence(replay), speeds_sheet(replay)),
+    ]
+    notes = notes_sheet(replay)
+    parts.append(
+        ("Not replayed as recorded:" if notes.rows else "No GPU job was left out or reshaped.", notes)
+    )
+    for sentence, sheet in parts:
+        print(printable(sentence), end="\n\n")
+        if sheet.rows:
+            print_table(*sheet)
+            print()
+    print(verdict(replay), *cautions(replay), sep="\n")
+
+
+def replay_json(replay: Replay) -> dict[str, object]:
+    past = replay.past
+    figures = {name: asdict(of_policy) for name, of_policy in replay.figures.items()}
+    return {
+        "began_s": past.began_s,
+        "span_s": replay.span_s,
+        "jobs": len(past.scenario.jobs),
+        "jobs_with_one_type": past.jobs_with_one_type,
+        "jobs_with_own_speeds": past.jobs_with_own_speeds,
+        "movable_jobs": replay.movable_jobs,
+        "gain": replay.gain(),
+        "account_gains": {account: replay.gain(account) for account in replay.figures["stock"].accounts},
+        **{name: {**of_policy.pop("overall"), **of_policy} for name, of_policy in figures.items()},
+        "assumed_speeds": [assumed._asdict() for assumed in past.assumed_speeds],
+        "left_out": {cause.name.lower(): ids for cause, ids in past.notes.left_out.items()},
+        "reshaped": {cause.name.lower(): ids for cause, ids in past.notes.reshaped.items()},
+        "cautions": cautions(replay),
+    }
+
+
+def _jobs(count: int) -> str:
+    return f"{count} job{'s' * (count != 1)}"

@@ -1,0 +1,70 @@
+"""`replay` on what real sacct prints."""
+
+import json
+
+from testbed import ADMIN, wait_until
+
+from slurm_plugin.slurm.sacct import EXPORT_COMMAND
+
+
+def make_history(cluster):
+    cluster.write_settings("enable.gres_edits = true\nprofiles.resnet.speeds = {a100 = 3, v100 = 1}\n")
+    cluster.fairpack("run")
+    ids = {
+        "typed": cluster.submit("--gres=gpu:1 -J $'a|b\\n9|c\\xff'", "#FAIRPACK profile=resnet\nsrun sleep 1")
+    }
+    cluster.await_state(ids["typed"], "COMPLETED")
+    cluster.fairpack("release")
+    ids["mixed"] = cluster.submit("--nodes=3 --gres=gpu:4", "sleep 1")
+    cluster.submit("--gres=gpu:v100:2 --array=1-3", "sleep 1", "user-b")
+    cluster.submit("--gres=gpu:1 --constraint='t4|v100'", "sleep 1", "user-b")
+    cluster.submit("", "true")
+    wait_until(lambda: not cluster.queue())
+    ids["running"] = cluster.submit("--nodes=2 --gres=gpu:t4:4", user="user-c")
+    cluster.await_state(ids["running"])
+    # Accounting keeps one record for each second in which a job was submitted.
+    cluster.run(f"sleep 1; scontrol requeue {ids['running']}")
+    cluster.await_state(ids["running"], "PENDING")
+    cluster.run(f"scontrol update job {ids['running']} StartTime=now")
+    cluster.await_state(ids["running"])
+    ids["waiting"] = cluster.submit("--gres=gpu:t4:1", user="user-c")
+    states = "sacct -a -X -D -n -S now-1hour -o State"
+    wait_until(lambda: {"RUNNING", "PENDING"} <= set(cluster.run(f"sleep 1; {states}").stdout.split()))
+    return ids
+
+
+def test_replay_reads_the_same_jobs_from_sacct_and_from_its_exports(cluster):
+    def replay(arguments):
+        result = json.loads(cluster.fairpack(f"replay --format json --since {since} {arguments}").stdout)
+        counts = ("jobs", "jobs_with_one_type", "jobs_with_own_speeds", "left_out", "reshaped")
+        return {key: result[key] for key in counts}, result["fairpack"]["jobs"]
+
+    since = cluster.run("sleep 2; date +%FT%T").stdout.strip()  # after the jobs of earlier tests
+    ids = make_history(cluster)
+    expected = {
+        "jobs": 6,
+        "jobs_with_one_type": 4,
+        "jobs_with_own_speeds": 1,
+        "left_out": {"never_ran": [ids["waiting"]], "no_room": [ids["mixed"]]},
+        "reshaped": {"still_running": [ids["running"]], "requeued": [ids["running"]]},
+    }
+    assert replay("--html page.html") == (expected, 6)
+    assert "lab-b" in cluster.read("page.html", ADMIN)
+
+    with_steps_and_names = EXPORT_COMMAND.replace(" -X", "").replace("JobID,", "JobID,JobName,")
+    cluster.run(f"{EXPORT_COMMAND} > plain.txt; {with_steps_and_names} > full.txt", ADMIN)
+    cluster.fairpack("snapshot cluster.json")
+    assert replay("plain.txt --cluster cluster.json") == (expected, 6)
+    assert replay("full.txt") == (expected, 6)
+
+
+def test_under_private_data_only_the_admins_page_names_accounts(cluster):
+    cluster.configure(settings={"PrivateData": "usage"})
+    cluster.write_settings("")
+    cluster.await_state(cluster.submit("--gres=gpu:1"))
+    cluster.fairpack("run")
+    for user in ADMIN, "user-b":
+        cluster.fairpack("status --html page.html", user)
+    assert "lab-a" in cluster.read("page.html", ADMIN)
+    page = cluster.read("page.html", "user-b")
+    assert ("private" in page, "lab-a" in page) == (True, False)

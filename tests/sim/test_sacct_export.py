@@ -1,0 +1,102 @@
+import csv
+import io
+
+import pytest
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.sim.sacct_export import load_export
+from tests.sim.history import BEGAN, COLUMNS, export_text, record
+
+RECORDS = [
+    record("1", "a100", 2, named=True, start_s=60, NodeList="a1"),
+    record("2_3", "t4", Constraints="t4|v100", AdminComment="[fairpack/1 profile=resnet]"),
+]
+TEXT = export_text(RECORDS)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_content(content):
+        path = tmp_path / "history.txt"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_export(path)
+
+    return from_content
+
+
+def spreadsheet(delimiter):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(RECORDS)
+    return text.getvalue()
+
+
+def fixed_columns(width):
+    rows = [COLUMNS, ["-" * width] * len(COLUMNS), *(cells.values() for cells in RECORDS)]
+    cut = [[cell if len(cell) <= width else cell[: width - 1] + "+" for cell in row] for row in rows]
+    return "".join(" ".join(cell.rjust(width) for cell in row) + " \n" for row in cut)
+
+
+def test_a_record_gives_its_times_its_gpus_and_its_owners_words(load):
+    first, second = load(TEXT)
+    assert (first.start_s, first.end_s) == (BEGAN.timestamp() + 60, BEGAN.timestamp() + 3660)
+    assert (first.gpus, first.gpus_by_type, first.named_types) == (2, {"a100": 2}, ("a100",))
+    assert (second.constraint, second.directives.profile, second.named_types) == ("t4|v100", "resnet", ())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(TEXT.replace("\n", "|\n"), id="sacct -p"),
+        pytest.param(TEXT.replace("\n", "\r\n").encode("utf-16"), id="PowerShell"),
+        pytest.param(f"$ sacct -a -X -P\n\n{TEXT}\n\n", id="under the command"),
+        pytest.param(export_text(RECORDS[:1]) + export_text(RECORDS[1:]), id="two joined"),
+        pytest.param(export_text(RECORDS, COLUMNS[::-1]), id="another order"),
+        pytest.param(TEXT + export_text([record("2_3.batch"), record("2_3.0")]), id="with steps"),
+        pytest.param(TEXT.replace("-06-02T09", "/6/2 9"), id="another form of date"),
+        pytest.param(TEXT.replace(BEGAN.isoformat(), f"{BEGAN.timestamp():.0f}"), id="seconds since 1970"),
+        pytest.param(TEXT.replace("2025-06-02T", "02.06.2025 "), id="dates with dots"),
+        pytest.param(TEXT.replace("\n1|", "\n1.0|"), id="an id as a float"),
+        pytest.param(spreadsheet(","), id="commas"),
+        pytest.param(spreadsheet(";"), id="semicolons"),
+        pytest.param(spreadsheet("\t"), id="tabs"),
+        pytest.param(fixed_columns(80), id="wide fixed columns"),
+    ],
+)
+def test_an_export_reads_the_same_however_it_was_saved(load, content):
+    assert load(content) == load(TEXT)
+
+
+@pytest.mark.parametrize("name", ["a|b|c", "a\nb", "a|b\nc|d\n", '"open', "caf\udce9"])
+@pytest.mark.parametrize("place", [1, 5, len(COLUMNS) - 1])
+def test_a_jobs_name_may_hold_anything(load, name, place):
+    columns = [*COLUMNS[:place], "JobName", *COLUMNS[place:-1]]
+    text = export_text([{**cells, "JobName": name} for cells in RECORDS], columns)
+    assert load(text.encode(errors="surrogateescape")) == load(export_text(RECORDS, COLUMNS[:-1]))
+
+
+def test_a_type_that_fairpack_gave_is_not_the_owners_choice(load):
+    [attempt] = load(export_text([record(on="t4", named=True, AdminComment="x [fairpack/1 gave_type=t4]")]))
+    assert attempt.named_types == ()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no header line"),
+        (TEXT.replace("AllocTRES", "AllocCPUS"), "column AllocTRES"),
+        (TEXT.replace("QOS", "Start"), "two columns are named start"),
+        ('{\n"jobs": []}', "this is JSON"),
+        (fixed_columns(19), "line 3: sacct has cut reqtres short"),
+        (TEXT.replace("2025-06-02T09:01:00", "02/06/2025 09:01"), 'line 2: start is "02/06/2025 09:01"'),
+        (TEXT.replace("gres/gpu=2", "gres/gpu=2.5"), "line 2: reqtres is"),
+        (TEXT.replace("|COMPLETED|", "\n", 1), "line 2 has fewer cells"),
+        (TEXT[:-70], "line 3 has fewer cells"),
+        (TEXT.replace("|", ","), "line 2: it has more cells"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_export_is_refused_with_its_cause_and_the_right_command(load, content, cause):
+    with pytest.raises(FairpackError, match=f"(?s){cause}.*sacct -a -X -D -P"):
+        load(content)
