@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -101,37 +101,11 @@ class _Builder:
         if nodes is None:
             self._notes.left_out[LeftOut.NO_ROOM].append(job.id)
             return
-        usable = [gpu_type for gpu_type in usable if self._hardware.holds(gpu_type, last.gpus, nodes)]
-        fastest, slowest = max(speeds[u] for u in usable), min(speeds[u] for u in usable)
-        runs = [
-            Run(
-                job.id,
-                start_s - self._began_s,
-                end_s - self._began_s,
-                (),
-                min(types, key=speeds.__getitem__),
-                number > 0,
-            )
-            for number, (start_s, end_s, types) in enumerate(job.stints)
-        ]
+        runs = list(self._recorded_runs(job, speeds))
+        options = {u: speeds[u] for u in usable if self._hardware.holds(u, last.gpus, nodes)}
         work = sum((run.end_s - run.start_s) * speeds[run.gpu_type] for run in runs)
-        # The limit must cover the slowest type: a job killed there would flatter the policy that chose it.
         allowed_work = max((last.time_limit_s or NO_LIMIT_S) * speeds[runs[-1].gpu_type], work)
-        profile = tuple((gpu_type, speeds[gpu_type] / fastest) for gpu_type in usable)
-        self.jobs.append(
-            JobSpec(
-                id=job.id,
-                arrival_s=job.arrival_s - self._began_s,
-                account=last.account,
-                gpus=last.gpus,
-                nodes=nodes,
-                profile=self._profiles.setdefault(profile, f"profile-{len(self._profiles) + 1}"),
-                duration_s=work / fastest,
-                time_limit_s=60 * math.ceil(round(allowed_work / slowest / 60, 6)),
-                movable_rank=self._movable_rank(job),
-                named_type=usable[0] if len(usable) == 1 else None,
-            )
-        )
+        self.jobs.append(self._spec(job, nodes, options, work, allowed_work))
         self._runs += runs
         self._own_speeds += bool(own_speeds)
         for gpu_type in self._speed_sums:
@@ -144,6 +118,30 @@ class _Builder:
         }
         for change in (*job.changes, *filter(changes.get, changes)):
             self._notes.reshaped[change].append(job.id)
+
+    def _recorded_runs(self, job: PastJob, speeds: Mapping[str, float]) -> Iterator[Run]:
+        for number, (start_s, end_s, types) in enumerate(job.stints):
+            slowest = min(types, key=speeds.__getitem__)
+            yield Run(job.id, start_s - self._began_s, end_s - self._began_s, (), slowest, number > 0)
+
+    def _spec(
+        self, job: PastJob, nodes: int, speeds: Mapping[str, float], work: float, allowed_work: float
+    ) -> JobSpec:
+        """The limit covers the slowest type: a job killed there would flatter the policy that chose it."""
+        fastest, slowest = max(speeds.values()), min(speeds.values())
+        profile = tuple((gpu_type, speed / fastest) for gpu_type, speed in speeds.items())
+        return JobSpec(
+            id=job.id,
+            arrival_s=job.arrival_s - self._began_s,
+            account=job.last.account,
+            gpus=job.last.gpus,
+            nodes=nodes,
+            profile=self._profiles.setdefault(profile, f"profile-{len(self._profiles) + 1}"),
+            duration_s=work / fastest,
+            time_limit_s=60 * math.ceil(round(allowed_work / slowest / 60, 6)),
+            movable_rank=self._movable_rank(job),
+            named_type=next(iter(speeds)) if len(speeds) == 1 else None,
+        )
 
     def result(self) -> Reconstruction:
         scenario = Scenario(

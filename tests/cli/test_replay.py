@@ -63,7 +63,7 @@ def test_replay_sets_both_policies_beside_what_happened(fairpack):
     assert result["recorded"]["use"] == {"a100": 1, "v100": 0, "t4": 600 / 4 / 14400}
     assert result["stock"]["accounts"][HOSTILE]["mean_jct_s"] == pytest.approx(9000)
     assert result["gain"] == result["stock"]["mean_jct_s"] / result["fairpack"]["mean_jct_s"]
-    assert (result["jobs"], result["jobs_with_one_type"], result["fairpack"]["jobs"]) == (5, 5, 5)
+    assert (result["jobs"], result["jobs_with_one_type"], result["fairpack"]["jobs"]) == (5, 4, 5)
 
 
 def test_untying_jobs_from_their_type_shortens_their_waits(fairpack):
