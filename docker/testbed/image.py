@@ -57,9 +57,7 @@ def _base(client: DockerClient, suite: str) -> str:
 def _bootstrap(client: DockerClient, suite: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tarball = f"{folder}/base.tar"
-        subprocess.run(
-            ["mmdebstrap", "--quiet", "--variant=apt", suite, tarball, _debian_mirror()], check=True
-        )
+        subprocess.run(["mmdebstrap", "--variant=apt", suite, tarball, _debian_mirror()], check=True)
         client.api.import_image_from_file(tarball, repository="fairpack-base", tag=suite)
 
 
