@@ -80,6 +80,8 @@ def why(job: str, settings_path: Path | None, output_format: str) -> None:
         return
     if not in_charge:
         say(headline(published, now_s, lifetime_s))
+        if reasons and published.mode != "steering":
+            say("Slurm need not follow this view of the job; `squeue` has its own reason.")
     for line in answer(reasons):
         say(line)
 
