@@ -22,6 +22,8 @@ from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
 
 _OLDEST_READABLE_RELEASE = (24, 5)  # before it, the JSON for nodes and allocations had other shapes
 _POLL_S = 0.5
+# A node revokes a stopped job's credentials to the second, and fails a restart within that second for good.
+_REVOCATION_S = 2
 
 
 class SlurmCluster:
@@ -33,6 +35,7 @@ class SlurmCluster:
         self._config: Config | None = None
         self._background: tuple[Layout, Accounting] | None = None
         self._waiting: list[Job] = []
+        self._jobs_read_s = time.monotonic()
 
     def read(self) -> Snapshot:
         with _understood():
@@ -70,6 +73,7 @@ class SlurmCluster:
                     accounting = self._read_accounting()
                 self._background = self._read_layout(), accounting
             jobs = read_jobs(self._runner, *self._background, time.time(), wanted)
+        self._jobs_read_s = time.monotonic()
         return {job.id: job for job in jobs if job.id in wanted}
 
     def read_limits(self) -> GpuCounts:
@@ -138,6 +142,7 @@ class SlurmCluster:
             time.sleep(_POLL_S)
 
     def resume(self, job: Job) -> None:
+        time.sleep(max(0, self._jobs_read_s + _REVOCATION_S - time.monotonic()))
         self._write(commands.resume(job))
 
     def _write(self, to_run: Iterable[commands.Command]) -> None:
