@@ -23,15 +23,16 @@ STOP_TIMEOUT_S = 45
 def apply_requeues(
     cluster: Cluster, store: Store, planned: Mapping[str, Job], now_s: float, requeues: Sequence[Requeue]
 ) -> list[Outcome]:
+    moving_ids = {requeue.job_id for requeue in requeues}
     waiting_ids = {requeue.for_job_id for requeue in requeues if requeue.for_job_id}
-    jobs = cluster.read_jobs({requeue.job_id for requeue in requeues} | waiting_ids)
-    doubts = {requeue: _doubt(requeue, planned, jobs) for requeue in requeues}
+    jobs = cluster.read_jobs(moving_ids | waiting_ids)
+    doubts = {requeue: _doubt(requeue, planned, jobs, moving_ids) for requeue in requeues}
     # Jobs that make room for the same job gain nothing unless all of them go.
-    spoilt = {requeue.for_job_id for requeue in requeues if doubts[requeue] and requeue.for_job_id}
+    spoilt = {requeue.for_job_id or requeue.job_id for requeue in requeues if doubts[requeue]}
 
     outcomes, due = [], []
     for requeue, doubt in doubts.items():
-        if doubt or requeue.for_job_id in spoilt:
+        if doubt or (requeue.for_job_id or requeue.job_id) in spoilt:
             outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or "it alone would not make enough room"))
             continue
         asked = jobs[requeue.job_id].directives
@@ -63,10 +64,12 @@ def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcom
     return outcomes
 
 
-def _doubt(requeue: Requeue, planned: Mapping[str, Job], jobs: Mapping[str, Job]) -> str | None:
+def _doubt(
+    requeue: Requeue, planned: Mapping[str, Job], jobs: Mapping[str, Job], moving_ids: Collection[str]
+) -> str | None:
     if change := change_since(planned[requeue.job_id], jobs.get(requeue.job_id)):
         return change
-    if requeue.for_job_id:
+    if requeue.for_job_id and requeue.for_job_id not in moving_ids:
         waiting = jobs.get(requeue.for_job_id)
         if waiting is None or waiting.state is not State.PENDING or waiting.obstacle is Obstacle.HELD:
             return f"job {requeue.for_job_id} no longer waits"

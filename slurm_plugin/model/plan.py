@@ -35,7 +35,7 @@ class Requeue:
     old: Steering
     new: Steering
     reason: str
-    for_job_id: str | None = None  # the waiting job that gains; if it no longer waits, this is pointless
+    for_job_id: str | None = None  # the job that gains: it waits, or is requeued in the same plan
 
 
 Action = SetLimit | EditJob | Requeue
@@ -83,7 +83,6 @@ class Memory:
     shortfalls_gpus: Mapping[str, float] = field(default_factory=dict)  # how fast the balances grow
     promised: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # job: type to start on, since
     stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
-    reserved: Mapping[str, str] = field(default_factory=dict)  # type: the job that nodes are gathered for
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,7 +60,7 @@ class Shares(Section):
     """"cooperative" leaves no account envying another; "non-cooperative" gives all equal throughput."""
     round_s: Annotated[Seconds, Field(gt=0)] = 15 * MINUTE_S
     """How often borrowing and rounding errors are carried into the grants."""
-    repay_within_s: Annotated[Seconds, Field(gt=0)] = 6 * HOUR_S
+    repay_within_s: Annotated[Seconds, Field(gt=0)] = 12 * HOUR_S
     """The time over which later grants repay them."""
 
 

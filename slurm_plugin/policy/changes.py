@@ -1,55 +1,56 @@
 """The last stage: the difference between the schedule and what Slurm holds."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
 from slurm_plugin.model.job import Job, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.limits import limit_changes
-from slurm_plugin.policy.options import Option
+from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.ordering import site_factors
-from slurm_plugin.policy.queueing import Queues
-from slurm_plugin.policy.schedule import Schedule, Step, Turn
+from slurm_plugin.policy.reasons import requeue_reason, turn_reason
+from slurm_plugin.policy.schedule import Schedule, Step
 
 
-def changes(schedule: Schedule, queues: Queues) -> list[Action]:
-    """Every change, the most pressing first."""
-    enable, turns = schedule.settings.enable, schedule.turns
-    line = [turn.candidate.job for turn in turns.values() if turn.step is not Step.YIELD]
-    factors = site_factors(line, [c.job for c in schedule.demand.waiting]) if enable.ordering else {}
-    types = {}
-    starts: list[Action] = []
-    requeues: list[Action] = []
-    later: list[Action] = []
-    for job_id, turn in turns.items():
-        job = turn.candidate.job
-        new = _steering(schedule, job, turn.option, factors.get(job_id, 0))
-        types[job_id] = new.gpu_type
-        if job.holdings:
-            requeues.append(Requeue(job_id, job.restarts, job.steering, new, turn.gain, turn.for_job_id))
-        elif new != job.steering:
-            edit = EditJob(job_id, job.steering, new, turn_reason(schedule, turn))
-            (starts if turn.step is Step.START else later).append(edit)
-    for candidate in schedule.demand.waiting:
-        job = candidate.job
-        if job.id not in turns:
-            new = _resting(schedule, queues, candidate)
-            types[job.id] = new.gpu_type
-            if new != job.steering:
-                later.append(EditJob(job.id, job.steering, new, "other jobs are ahead of it in line"))
-    later += _out_of_line(schedule)
-    limits = limit_changes(schedule, types) if enable.limits else []
-    raised = [limit for limit in limits if _is_raise(limit)]
-    return [*raised, *starts, *requeues, *(limit for limit in limits if not _is_raise(limit)), *later]
+def changes(schedule: Schedule) -> tuple[list[Action], int]:
+    """The most pressing changes within the cap, in the order to apply them, and the number left over."""
+    steerings = _steerings(schedule)
+    types = {job_id: steering.gpu_type for job_id, steering in steerings.items()}
+    limits = limit_changes(schedule, types) if schedule.settings.enable.limits else []
+    edits = list(_edits(schedule, steerings))
+    pressing: list[Action] = [
+        *filter(_is_raise, limits),
+        *(e for e in edits if e.job_id in schedule.placements),
+    ]
+    rest: list[Action] = [
+        *(x for x in limits if not _is_raise(x)),
+        *(e for e in edits if e.job_id not in schedule.placements),
+    ]
+    requeues = _requeues_by_heir(schedule, steerings)
+
+    most = schedule.settings.cycle.max_changes
+    chosen = pressing[:most]
+    for together in requeues:
+        if len(chosen) + len(together) > most:
+            break
+        chosen += together
+    chosen += rest[: most - len(chosen)]
+    # Limits first, as an edit makes Slurm look again at once; requeues last, when their heirs are in line.
+    chosen.sort(key=lambda action: (SetLimit, EditJob, Requeue).index(type(action)))
+    return chosen, len(pressing) + len(rest) + sum(map(len, requeues)) - len(chosen)
 
 
-def turn_reason(schedule: Schedule, turn: Turn) -> str:
-    account, gpu_type = turn.candidate.job.account, turn.option.gpu_type
-    if turn.step is Step.RESERVE:
-        return f"it is first in line for {gpu_type}, and Slurm is gathering nodes for it"
-    if turn.step is Step.LINE_UP:
-        return f"it is among the next in line for {gpu_type}"
-    if schedule.headroom_gpus(account, gpu_type) >= 0:
-        return f"it can start on {gpu_type}, within the grant of {account}"
-    return f"it can start on {gpu_type}, which {account} borrows beyond its grant"
+def _steerings(schedule: Schedule) -> dict[str, Steering]:
+    """For each job that waits, or will."""
+    line = [turn.candidate.job for turn in schedule.turns.values() if turn.step is not Step.YIELD]
+    waiting = schedule.demand.waiting
+    factors = site_factors(line, [c.job for c in waiting]) if schedule.settings.enable.ordering else {}
+    steerings = {
+        job_id: _steering(schedule, turn.candidate.job, turn.option, factors.get(job_id, 0))
+        for job_id, turn in schedule.turns.items()
+    }
+    return steerings | {c.job.id: _resting(schedule, c) for c in waiting if c.job.id not in steerings}
 
 
 def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) -> Steering:
@@ -58,28 +59,47 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
     return Steering(option.gpu_type, schedule.demand.menus.time_limit_s(job, option), site_factor)
 
 
-def _resting(schedule: Schedule, queues: Queues, candidate: Candidate) -> Steering:
+def _resting(schedule: Schedule, candidate: Candidate) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
-    job = candidate.job
-    for option in candidate.menu.options.values():
-        if option.speed == 1 and job.steering == (option.gpu_type, job.asked_limit_s, 0):
-            return job.steering
-        return _steering(schedule, job, option, 0)
+    job, menu, _ = candidate
+    present = menu.options.get(job.steering.gpu_type or "")
+    if present and present.speed == 1 and job.steering == (present.gpu_type, job.asked_limit_s, 0):
+        return job.steering
+    if fastest := next(iter(menu.options.values()), None):
+        return _steering(schedule, job, fastest, 0)
     # No type will do as far as fairpack can tell, so Slurm gets the job as its owner wrote it.
     if schedule.settings.enable.gres_edits:
         return Steering(job.request.named_type, job.asked_limit_s)
     return job.steering._replace(site_factor=0)
 
 
-def _out_of_line(schedule: Schedule) -> list[EditJob]:
-    return [
-        EditJob(job.id, job.steering, job.steering._replace(site_factor=0), "it cannot start at present")
-        for job in schedule.snapshot.jobs
-        if job.obstacle
-        and job.steering.site_factor
-        and job.state is State.PENDING
-        and job.id not in schedule.memory.leaving
-    ]
+def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[EditJob]:
+    for job_id, turn in schedule.turns.items():
+        job = turn.candidate.job
+        if not job.holdings and steerings[job_id] != job.steering:
+            yield EditJob(job_id, job.steering, steerings[job_id], turn_reason(schedule, turn))
+    for job, menu, _ in schedule.demand.waiting:
+        if job.id not in schedule.turns and steerings[job.id] != job.steering:
+            reason = "other jobs are ahead of it in line" if menu.options else "no one GPU type will do"
+            yield EditJob(job.id, job.steering, steerings[job.id], reason)
+    for job in schedule.snapshot.jobs:
+        is_in_line = job.steering.site_factor and job.state is State.PENDING and not job.exemption
+        if is_in_line and job.obstacle and job.id not in schedule.memory.leaving:
+            yield EditJob(
+                job.id, job.steering, job.steering._replace(site_factor=0), "it cannot start at present"
+            )
+
+
+def _requeues_by_heir(schedule: Schedule, steerings: Mapping[str, Steering]) -> list[list[Requeue]]:
+    """Some of one job's victims would be no use without the others."""
+    by_heir: dict[str, list[Requeue]] = defaultdict(list)
+    for job_id, turn in schedule.turns.items():
+        job, heir_id = turn.candidate.job, turn.heir.job.id if turn.heir else None
+        if job.holdings:
+            reason = requeue_reason(turn, names_heir=True)
+            requeue = Requeue(job_id, job.restarts, job.steering, steerings[job_id], reason, heir_id)
+            by_heir[heir_id or job_id].append(requeue)
+    return list(by_heir.values())
 
 
 def _is_raise(limit: SetLimit) -> bool:

@@ -4,45 +4,36 @@ from collections import defaultdict
 from dataclasses import replace
 
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.plan import Action, EditJob, Memory, Plan, Requeue, SetLimit, Standing
-from slurm_plugin.model.settings import Settings
+from slurm_plugin.model.plan import Memory, Plan, Standing
+from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.admission import admit, line_up
 from slurm_plugin.policy.changes import changes
 from slurm_plugin.policy.demand import Demand, gather_demand
 from slurm_plugin.policy.entitlement import entitle
 from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
+from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
-from slurm_plugin.policy.options import Menu
 from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.schedule import Schedule
 from slurm_plugin.policy.stalls import newly_stalled, promises
 
 
 def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
-    schedule, queues = work_out(snapshot, memory, settings)
-    wanted = changes(schedule, queues)
-    actions = sorted(wanted[: settings.cycle.max_changes], key=_phase)
-    backlogged = sorted(
-        {
-            c.job.account
-            for c in schedule.demand.waiting
-            if c.menu.options and c.job.id not in schedule.placements
-        }
+    schedule, _ = work_out(snapshot, memory, settings)
+    actions, deferred = changes(schedule)
+    still_waiting = (
+        c for c in schedule.demand.waiting if c.menu.options and c.job.id not in schedule.placements
     )
+    # While fairpack only observes, nobody runs up a debt to it.
+    backlogged = sorted({c.job.account for c in still_waiting}) if settings.enable != Enable() else []
     memory = replace(
         schedule.memory,
         entitlement=schedule.grants.entitlement,
         shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
-        promised=promises(schedule) if len(actions) == len(wanted) else {},
-        reserved={gpu_type: held.job_id for gpu_type, held in schedule.reservations.items()},
+        promised={} if deferred else promises(schedule),
     )
-    return Plan(
-        actions=tuple(actions),
-        standings=_standings(schedule),
-        memory=memory,
-        deferred=len(wanted) - len(actions),
-        quiet_until_s=snapshot.now_s if schedule.placements else _next_timer_s(schedule),
-    )
+    quiet_until_s = snapshot.now_s if schedule.placements or deferred else _next_timer_s(schedule)
+    return Plan(tuple(actions), _standings(schedule), memory, deferred, quiet_until_s)
 
 
 def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
@@ -66,11 +57,6 @@ def _schedule(
         admit(schedule, queues)  # onto what the moves left free
     line_up(schedule, queues)
     return schedule, queues
-
-
-def _phase(action: Action) -> int:
-    """Limits first, as an edit makes Slurm look again at once; requeues last, when their heirs are in line."""
-    return (SetLimit, EditJob, Requeue).index(type(action))
 
 
 def _next_timer_s(schedule: Schedule) -> float:

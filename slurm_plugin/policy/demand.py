@@ -9,7 +9,8 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Exemption, Job, State
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.policy.options import Menu, Menus, Pace
+from slurm_plugin.policy.menu import Menu, Pace
+from slurm_plugin.policy.options import Menus
 from slurm_plugin.policy.shares import Tenant
 from slurm_plugin.policy.weights import account_weights
 
@@ -40,6 +41,9 @@ class Demand:
     exempt: list[Job] = field(default_factory=list)  # waiting, and left to Slurm
     departing: list[Job] = field(default_factory=list)  # their GPUs are as good as free
     weights: dict[str, float] = field(default_factory=dict)  # of the accounts that have demand
+    plain_weights: dict[str, float] = field(
+        default_factory=dict
+    )  # if all had; only where borrowing is capped
     kinds: list[Kind] = field(default_factory=list)
 
 
@@ -62,6 +66,9 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
             demand.waiting.append(Candidate(job, demand.menus.of(job), is_movable(job, settings)))
     groups = _groups(demand, {node.name for node in in_service})
     demand.weights = account_weights(snapshot.accounts, sorted(groups))
+    if settings.admission.max_borrow_s is not None:
+        leaves = snapshot.accounts.keys() - {account.parent for account in snapshot.accounts.values()}
+        demand.plain_weights = account_weights(snapshot.accounts, sorted({*leaves, *groups}))
     for name, weight in demand.weights.items():
         cap = snapshot.accounts[name].gpu_cap if name in snapshot.accounts else None
         demand.kinds += _kinds(name, weight, groups[name], demand.capacity.total() if cap is None else cap)
@@ -118,7 +125,9 @@ def _kinds(account: str, weight: float, groups: Mapping[Pace, int], most_gpus: i
         # Divided by demand, not evenly: one odd job must not cost an account half its weight.
         part = gpus / total_gpus
         speedup = {gpu_type: speed / unit for gpu_type, speed in speeds}
-        yield Kind(account, dict(speeds), Tenant(name, speedup, weight * part, min(total_gpus, most_gpus) * part))
+        yield Kind(
+            account, dict(speeds), Tenant(name, speedup, weight * part, min(total_gpus, most_gpus) * part)
+        )
 
 
 def _merged(groups: Sequence[tuple[int, Pace]]) -> tuple[int, Pace]:
@@ -127,4 +136,6 @@ def _merged(groups: Sequence[tuple[int, Pace]]) -> tuple[int, Pace]:
     for gpus, pace in groups:
         for gpu_type, speed in pace.speeds:
             speeds[gpu_type] += speed * gpus / total_gpus
-    return total_gpus, Pace(tuple(speeds.items()), sum(gpus * pace.unit for gpus, pace in groups) / total_gpus)
+    return total_gpus, Pace(
+        tuple(speeds.items()), sum(gpus * pace.unit for gpus, pace in groups) / total_gpus
+    )

@@ -1,16 +1,18 @@
 """Why each job runs or waits, in a sentence."""
 
+import math
+
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.job import Exemption, Job, Obstacle, State
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.policy.admission import borrows_too_long
-from slurm_plugin.policy.changes import turn_reason
+from slurm_plugin.policy.bars import Bar, bar
 from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.demand import Candidate
-from slurm_plugin.policy.options import Option
+from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.queueing import Queues
+from slurm_plugin.policy.reasons import requeue_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule, Step
 
 _OBSTACLES = {
@@ -25,6 +27,7 @@ _EXEMPTIONS = {
     Exemption.HETEROGENEOUS: "it is part of a heterogeneous job",
     Exemption.SEVERAL_TYPES: "it asks for several GPU types at once",
     Exemption.UNTYPED_NODES: "it may use GPUs that have no type",
+    Exemption.UNUSUAL_REQUEST: "its request has a form that cannot safely be rewritten",
 }
 
 
@@ -53,10 +56,7 @@ def _running(schedule: Schedule, candidate: Candidate) -> str:
     types = sorted({part.gpu_type for part in job.holdings})
     where = f"runs on {' and '.join(types) or 'GPUs that fairpack does not share out'}"
     if turn := schedule.turns.get(job.id):
-        if not turn.for_job_id:
-            return f"{where}, and is being requeued because {turn.gain}"
-        fate = "to start again elsewhere" if turn.step is Step.START else "because its account is borrowing"
-        return f"{where}, and is being requeued for a waiting job, {fate}"
+        return f"{where}, and is being requeued because {requeue_reason(turn, names_heir=False)}"
     if any(schedule.headroom_gpus(job.account, gpu_type) < 0 for gpu_type in types):
         where += f", where {job.account} is borrowing beyond its grant"
     return f"{where}; {_movability(schedule, candidate)}"
@@ -89,17 +89,18 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
     if turn:
         clauses = [f"waits: {turn_reason(schedule, turn)}"]
     elif fastest := next(iter(menu.options), None):
-        slot = job.account, fastest
-        standing = f"{job.account} holds {schedule.used[slot]} {fastest} and is granted {schedule.grants.gpus.get(slot, 0)}"
-        clauses = [f"waits behind other jobs ({standing})"]
+        held, granted = (
+            schedule.used[job.account, fastest],
+            schedule.grants.gpus.get((job.account, fastest), 0),
+        )
+        clauses = [f"waits behind other jobs ({job.account} holds {held} {fastest} and is granted {granted})"]
     else:
         clauses = ["is left for Slurm to place, because no one GPU type will do"]
     for gpu_type in sorted(schedule.snapshot.gpu_types):
-        if gpu_type in menu.options and schedule.room.count(gpu_type):
-            clauses.append(
-                f"{gpu_type} has idle GPUs, but {_why_not(schedule, queues, candidate, menu.options[gpu_type])}"
-            )
-        elif gpu_type in menu.ruled_out and (schedule.room.count(gpu_type) or not menu.options):
+        has_idle_gpus = schedule.room.count(gpu_type) > 0
+        if has_idle_gpus and (option := menu.options.get(gpu_type)):
+            clauses.append(f"{gpu_type} has idle GPUs, but {_why_not(schedule, queues, candidate, option)}")
+        elif gpu_type in menu.ruled_out and (has_idle_gpus or not menu.options):
             clauses.append(f"{gpu_type} is ruled out: {menu.ruled_out[gpu_type]}")
     if job.directives.profile and job.directives.profile not in schedule.settings.profiles:
         clauses.append("the site has no profile of the name that it gives, so typical speeds are assumed")
@@ -108,21 +109,20 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
 
 def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: Option) -> str:
     job, settings, now_s = candidate.job, schedule.settings, schedule.snapshot.now_s
-    if option.gpu_type in schedule.memory.stalled.get(job.id, ()):
-        left_s = schedule.clock_s + settings.shares.round_s - now_s
-        return f"Slurm did not start it there, so it is tried again within {format_duration(left_s)}"
-    if not queues.takes(candidate, option):
-        left_s = job.eligible_s + settings.admission.max_wait_for_better_type_s - now_s
-        return f"it would run at {option.speed:.0%} of its speed there, so it waits up to {format_duration(left_s)} more for a faster type"
-    if not schedule.within_caps(candidate, option):
-        return f"the site's own limit on {job.account} allows no more"
-    if borrows_too_long(schedule, candidate, option):
-        return "the site lets only short or movable jobs borrow beyond a grant"
+    match bar(schedule, candidate, option):
+        case Bar.STALLED:
+            left = format_duration(schedule.clock_s + settings.shares.round_s - now_s)
+            return f"Slurm did not start it there, so it is tried again within {left}"
+        case Bar.SITE_LIMIT:
+            return f"the site's own limit on {job.account} allows no more"
+        case Bar.LONG_BORROWING:
+            return "the site lets only short or movable jobs borrow"
+    if queues.would_rather_wait(candidate, option):
+        left = format_duration(job.eligible_s + settings.admission.max_wait_for_better_type_s - now_s)
+        return f"it would run at {option.speed:.0%} of its speed there, so it waits up to {left} more"
     held = schedule.reservations.get(option.gpu_type)
-    if held and held.job_id != job.id and schedule.room.find(job.request, option.gpu_type, option.nodes):
-        left_s = held.from_s - now_s
-        until = (
-            f"within {format_duration(left_s)}" if left_s < float("inf") else "when the jobs beside them end"
-        )
-        return f"they are kept for a larger job, which starts {until}"
-    return "it does not fit on them"
+    if not held or not schedule.room.find(job.request, option.gpu_type, option.nodes):
+        return "it does not fit on them"
+    if held.from_s == math.inf:
+        return "they are kept for a larger job, which starts when the jobs beside them end"
+    return f"they are kept for a larger job, which starts within {format_duration(held.from_s - now_s)}"

@@ -43,10 +43,16 @@ def grant(entitlement: Entitlement, memory: Memory, settings: Settings) -> Grant
     """An account that is owed gets more than its share of each type, and one in debt gets less."""
     entitled = {account: sum(by_type.values()) for account, by_type in entitlement.throughputs.items()}
     repaid = {a: gpu_s / settings.shares.repay_within_s for a, gpu_s in memory.round_balances_gpu_s.items()}
-    target = {account: max(throughput + repaid.get(account, 0), 0) for account, throughput in entitled.items()}
+    target = {
+        account: max(throughput + repaid.get(account, 0), 0) for account, throughput in entitled.items()
+    }
     whole_gpus: dict[Slot, int] = {}
     for gpu_type in entitlement.prices:
-        shares = {a: by_type[gpu_type] for a, by_type in entitlement.shares.items() if by_type.get(gpu_type, 0) > 1e-6}
+        shares = {
+            a: by_type[gpu_type]
+            for a, by_type in entitlement.shares.items()
+            if by_type.get(gpu_type, 0) > 1e-6
+        }
         claims = {a: gpus * max(target[a] / entitled[a], 1e-6) for a, gpus in shares.items()}
         for account, gpus in largest_remainders(claims, math.ceil(sum(shares.values()) - 1e-4)).items():
             whole_gpus[account, gpu_type] = gpus

@@ -12,45 +12,44 @@ from typing import NamedTuple
 import numpy as np
 
 from slurm_plugin.policy.demand import Candidate
-from slurm_plugin.policy.options import Option
 from slurm_plugin.policy.program import Floats
+from slurm_plugin.policy.queueing import Bid
 from slurm_plugin.policy.room import Room
 
-IMPOSSIBLE = 1e9
-
-
-class Claim(NamedTuple):
-    candidate: Candidate
-    option: Option
+IMPOSSIBLE = 1e4
+TIE_BREAK = 1e-7
 
 
 class Part(NamedTuple):
-    """What one claim needs of one node."""
+    """What one bid needs of one node."""
 
-    claim: Claim
+    bid: Bid
     gpus: int
 
 
-def match(room: Room, claims: Sequence[Claim], evictable: Iterable[Candidate]) -> dict[str, list[Candidate]]:
-    """The jobs to restart for each claim that can be met. `evictable` comes in the order to spare last."""
+def match(room: Room, bids: Sequence[Bid], evictable: Iterable[Candidate]) -> dict[str, list[Candidate]]:
+    """The jobs to restart for each bid that can be met. Of `evictable`, the first should go first."""
     tenants: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in evictable:
         for holding in candidate.job.holdings:
             tenants[holding.node].append(candidate)
-    parts = [part for claim in claims for part in _parts(room, claim)]
-    nodes = sorted({name for claim in claims for name in claim.option.nodes})
+    parts = [part for bid in bids for part in _parts(room, bid)]
+    # Where restarts are equally few, the node of the job that should go first wins.
+    usable = frozenset[str]().union(*(bid.option.nodes for bid in bids))
+    with_room = sorted(name for bid in bids for name in room.free_gpus.get(bid.option.gpu_type, ()))
+    nodes = [name for name in dict.fromkeys([*tenants, *with_room]) if name in usable]
+    if not nodes:
+        return {}
     scratch = room.copy()
     victims = [[_clear(scratch, part, name, tenants[name]) for name in nodes] for part in parts]
     costs = np.array([[_cost(jobs, name) for jobs, name in zip(row, nodes, strict=True)] for row in victims])
-    chosen = {row: victims[row][column] for row, column in assign(costs)}
+    chosen = {row: victims[row][column] for row, column in assign(costs + TIE_BREAK * np.arange(len(nodes)))}
 
     found: dict[str, list[Candidate]] = {}
-    for claim in claims:
-        cleared = [chosen.get(row) for row, part in enumerate(parts) if part.claim is claim]
+    for bid in bids:
+        cleared = [chosen.get(row) for row, part in enumerate(parts) if part.bid is bid]
         if None not in cleared:
-            found[claim.candidate.job.id] = list(
-                {c.job.id: c for jobs in cleared for c in jobs or ()}.values()
-            )
+            found[bid.candidate.job.id] = list({c.job.id: c for jobs in cleared for c in jobs or ()}.values())
     return found
 
 
@@ -60,10 +59,12 @@ def assign(costs: Floats) -> Iterable[tuple[int, int]]:
     return zip(*linear_sum_assignment(costs), strict=True)
 
 
-def _parts(room: Room, claim: Claim) -> list[Part]:
-    request, option = claim.candidate.job.request, claim.option
+def _parts(room: Room, bid: Bid) -> list[Part]:
+    request, option = bid.candidate.job.request, bid.option
+    if request.gpus_per_node:
+        return [Part(bid, request.gpus_per_node)] * request.nodes
     whole = Room((room.nodes[name] for name in option.nodes), empty=True)
-    return [Part(claim, part.gpus) for part in whole.find(request, option.gpu_type, option.nodes) or ()]
+    return [Part(bid, part.gpus) for part in whole.find(request, option.gpu_type, option.nodes) or ()]
 
 
 def _cost(victims: list[Candidate] | None, node: str) -> float:
@@ -81,7 +82,7 @@ def _gpus_on(candidate: Candidate, node: str) -> int:
 
 def _clear(room: Room, part: Part, node: str, tenants: Sequence[Candidate]) -> list[Candidate] | None:
     """Remove jobs until the part fits, then put back those that were not needed, as Kueue does."""
-    request, option = part.claim.candidate.job.request, part.claim.option
+    request, option = part.bid.candidate.job.request, part.bid.option
 
     def fits() -> bool:
         return room.offer(request, option.gpu_type, node) >= part.gpus

@@ -1,120 +1,109 @@
-"""Requeues that let a waiting job start: taking back what was lent, and clearing nodes for a large job."""
+"""Requeues that let another job start: clearing nodes for a large job, and displacing dearer jobs."""
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
+from slurm_plugin.policy.bars import bar
+from slurm_plugin.policy.costs import expected_run_s
 from slurm_plugin.policy.demand import Candidate
-from slurm_plugin.policy.migration import Claim, match
-from slurm_plugin.policy.queueing import Queues
+from slurm_plugin.policy.migration import match
+from slurm_plugin.policy.queueing import Bid, Queues
+from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
+from slurm_plugin.policy.victims import Victims
 
-MAX_CLAIMS = 64
-MARGIN = 0.25
-DEFRAG = True
+MAX_REFUSALS = 6  # for each type. Bids only get dearer, so later ones seldom do better.
 
 
 def make_room(schedule: Schedule, queues: Queues) -> None:
-    movable = [candidate for candidate in schedule.demand.running if schedule.may_be_requeued(candidate)]
-    if not movable:
+    if not schedule.requeueable or not (schedule.demand.waiting or queues.has_movers):
         return
-    # The latest to start has the least to lose.
-    movable.sort(key=lambda c: (c.job.restarts, -(c.job.start_s or 0), c.job.id))
-    if DEFRAG:
-        gathering = [Claim(t.candidate, t.option) for t in schedule.turns.values() if t.step is Step.RESERVE]
-        _meet(
-            schedule,
-            [c for c in gathering if schedule.room.count(c.option.gpu_type) >= c.option.gpus],
-            movable,
-        )
-    refused = set()
-    gathering = [(t.candidate, t.option) for t in schedule.turns.values() if t.step is Step.RESERVE]
-    open_types = {current_option(c).gpu_type for c in movable if _can_spare(schedule, [c])}
-    import itertools
+    victims = Victims(schedule, queues)
+    # Enough GPUs are free for these, but on too many nodes.
+    scattered = [
+        b for b in _gathering(schedule, queues) if schedule.room.count(b.option.gpu_type) >= b.option.gpus
+    ]
+    _displace(
+        schedule, victims, scattered, sorted(schedule.requeueable, key=lambda c: (c.job.restarts, c.job.id))
+    )
 
-    for candidate, option in itertools.chain(gathering, queues.in_turn(open_types)):
-        job = candidate.job
-        shape = job.request, option.gpu_type
-        if (
-            job.holdings
-            or shape in refused
-            or not _is_owed(schedule, Claim(candidate, option))
-            or not queues.takes(candidate, option)
-        ):
+    open_types, refusals = set(victims.by_type), Counter[str]()
+    for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
+        gpu_type = bid.option.gpu_type
+        if bar(schedule, bid.candidate, bid.option) or schedule.find(bid.candidate, bid.option):
             continue
-        lenders = [
-            c
-            for c in movable
-            if c.job.id not in schedule.turns
-            and current_option(c).gpu_type == option.gpu_type
-            and _can_spare(schedule, [c])
-        ]
-        if not lenders:
-            open_types.discard(option.gpu_type)
-        elif not _meet(schedule, [Claim(candidate, option)], lenders):
-            refused.add(shape)
+        if not _displace(schedule, victims, [bid], victims.for_bid(bid)):
+            refusals[gpu_type] += 1
+            if refusals[gpu_type] == MAX_REFUSALS:
+                open_types.discard(gpu_type)
 
 
-def _is_owed(schedule: Schedule, claim: Claim) -> bool:
-    account, option = claim.candidate.job.account, claim.option
-    return (
-        schedule.headroom_gpus(account, option.gpu_type) >= option.gpus
-        and schedule.received[account] + option.gpus * option.speed / 2
-        <= schedule.grants.target.get(account, 0)
-        and schedule.within_caps(*claim)
-    )
-
-
-def _can_spare(schedule: Schedule, victims: Sequence[Candidate]) -> bool:
-    """Whether each account would still have its grant. So no victim can evict in return."""
-    lost: Counter[tuple[str, str]] = Counter()
-    for victim in victims:
-        lost[victim.job.account, current_option(victim).gpu_type] += sum(
-            part.gpus for part in victim.job.holdings
+def _gathering(schedule: Schedule, queues: Queues) -> list[Bid]:
+    """The bids of the jobs that nodes are being gathered for."""
+    costs, bids = queues.costs, []
+    for reservation in schedule.reservations.values():
+        candidate, option = schedule.turns[reservation.job_id][:2]
+        own_cost = (
+            costs.size(candidate, expected_run_s(candidate)) + costs.misfits(candidate.menu)[option.gpu_type]
         )
-    return all(
-        schedule.headroom_gpus(*slot) + gpus <= 0
-        and schedule.received[slot[0]] > schedule.grants.target.get(slot[0], 0)
-        for slot, gpus in lost.items()
-    )
+        # Its own place in line is already charged to its account.
+        bids.append(Bid(candidate, option, own_cost + costs.unfairness(candidate, option, option.gpus)))
+    return bids
 
 
-def _meet(schedule: Schedule, claims: Sequence[Claim], evictable: Sequence[Candidate]) -> bool:
-    victims = match(schedule.room, claims, evictable) if claims else {}
-    return any(
-        [
-            _evict_for(schedule, claim, victims[claim.candidate.job.id])
-            for claim in claims
-            if claim.candidate.job.id in victims
-        ]
-    )
+def _displace(
+    schedule: Schedule, victims: Victims, bids: Sequence[Bid], evictable: Sequence[Candidate]
+) -> bool:
+    """Whether any of the bids was met."""
+    evictable = [candidate for candidate in evictable if candidate.job.id not in schedule.turns]
+    found = match(schedule.room, bids, evictable) if bids and evictable else {}
+    met = [
+        _evict_for(schedule, victims, bid, found[job_id])
+        for bid in bids
+        if (job_id := bid.candidate.job.id) in found
+    ]
+    return any(met)
 
 
-def _evict_for(schedule: Schedule, claim: Claim, victims: Sequence[Candidate]) -> bool:
-    """All or nothing: each victim either starts again at once on other nodes, or was borrowing."""
-    job, option = claim.candidate.job, claim.option
+def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[Candidate]) -> bool:
+    """All or nothing: each victim either starts again at once on its own type, or is dearer than the bid."""
+    heir, option = bid.candidate, bid.option
     room = schedule.room.copy()
-    for victim in victims:
+    for victim in chosen:
         room.give_back(victim.job.holdings)
-    placement = room.find(job.request, option.gpu_type, option.nodes)
-    if not placement or any(victim.job.id in schedule.turns for victim in victims):
+    placement = room.find(heir.job.request, option.gpu_type, option.nodes)
+    if not placement or any(victim.job.id in schedule.turns for victim in chosen):
         return False
     room.take(placement)
-    new_homes = {}
-    for victim in victims:
+    new_homes: dict[str, Placement] = {}
+    for victim in chosen:
         if home := room.find(victim.job.request, option.gpu_type, current_option(victim).nodes):
             room.take(home)
             new_homes[victim.job.id] = home
-    if not _can_spare(schedule, [victim for victim in victims if victim.job.id not in new_homes]):
+    homeless = [victim for victim in chosen if victim.job.id not in new_homes]
+    if not victims.give_way(homeless, bid):
         return False
 
-    for victim in victims:
-        schedule.stop(victim)
-    schedule.start(Turn(claim.candidate, option, Step.START), placement)
-    for victim in victims:
+    borrowers = {
+        victim.job.id for victim in homeless if victims.is_lent(victim, bid, current_option(victim).gpus)
+    }
+    for candidate in (heir, *chosen):
+        schedule.stop(candidate)
+    schedule.start(Turn(heir, option, Step.START), placement)
+    for victim in chosen:
         if home := new_homes.get(victim.job.id):
-            gain = f"job {job.id} needs its node, and it can start again on another"
-            schedule.start(Turn(victim, current_option(victim), Step.START, gain, job.id), home)
-        else:
-            gain = f"{victim.job.account} is borrowing {option.gpu_type} GPUs, and job {job.id} of {job.account} can start on them"
-            schedule.turns[victim.job.id] = Turn(victim, current_option(victim), Step.YIELD, gain, job.id)
+            schedule.start(Turn(victim, current_option(victim), Step.START, heir), home)
+    for victim in homeless:
+        _rehouse(schedule, Turn(victim, current_option(victim), Step.YIELD, heir, victim.job.id in borrowers))
     return True
+
+
+def _rehouse(schedule: Schedule, turn: Turn) -> None:
+    """A displaced job takes the fastest type with room, and otherwise waits."""
+    victim = turn.candidate
+    for option in victim.menu.options.values():
+        if not bar(schedule, victim, option) and (home := schedule.find(victim, option)):
+            schedule.start(turn._replace(option=option, step=Step.START), home)
+            return
+    schedule.turns[victim.job.id] = turn

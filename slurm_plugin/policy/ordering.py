@@ -23,7 +23,8 @@ def site_factors(line: Sequence[Job], waiting: Sequence[Job]) -> dict[str, int]:
         floor,
     )
     factors: dict[str, int] = {}
-    below, unplaced = floor, []
+    below = floor
+    unplaced: list[Job] = []
     for place, job in enumerate(from_last):
         if place in kept and (step := (job.priority - below) // (len(unplaced) + 1)) >= 1:
             factors |= _spread(unplaced, below, step)

@@ -6,12 +6,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.job import Holding
+from slurm_plugin.model.job import Holding, State
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.demand import Candidate, Demand
 from slurm_plugin.policy.grants import Grants, Slot
-from slurm_plugin.policy.options import Option
+from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.room import Placement, Room
 
 
@@ -28,8 +28,8 @@ class Turn(NamedTuple):
     candidate: Candidate
     option: Option
     step: Step
-    gain: str = ""  # what a requeue is for
-    for_job_id: str | None = None
+    heir: Candidate | None = None  # the job that it makes way for
+    was_borrowing: bool = False
 
 
 class Reservation(NamedTuple):
@@ -51,13 +51,13 @@ class Schedule:
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
         self.used: dict[Slot, int] = defaultdict(int)
-        self.account_gpus: dict[str, int] = defaultdict(int)
         self.received: dict[str, float] = defaultdict(float)  # throughput, by account
         self.lined_up: dict[str, float] = defaultdict(float)  # the throughput of its jobs in line
         for job in demand.departing:
             self.room.give_back(job.holdings)
         for candidate in demand.running:
             self._charge(candidate, candidate.job.holdings, 1)
+        self.requeueable = [c for c in demand.running if c.movable and self._may_be_requeued(c)]
 
     def find(self, candidate: Candidate, option: Option) -> Placement | None:
         """Where the job would start now, without delaying a job that nodes are gathered for."""
@@ -71,10 +71,12 @@ class Schedule:
 
     def start(self, turn: Turn, placement: Placement) -> None:
         job = turn.candidate.job
+        if earlier := self.turns.get(job.id):
+            self.lined_up[job.account] -= earlier.option.gpus * earlier.option.speed
+            del self.reservations[earlier.option.gpu_type]
         self.room.take(placement)
         self._charge(turn.candidate, placement, 1)
         self.turns[job.id], self.placements[job.id] = turn, placement
-        self.reservations = {u: held for u, held in self.reservations.items() if held.job_id != job.id}
 
     def line_up(self, turn: Turn) -> None:
         self.turns[turn.candidate.job.id] = turn
@@ -88,35 +90,14 @@ class Schedule:
         """Negative while the account borrows."""
         return self.grants.gpus.get((account, gpu_type), 0) - self.used[account, gpu_type]
 
-    def type_cap(self, account: str, gpu_type: str) -> int | None:
-        """The admin's own limit, which stays a ceiling."""
-        known = self.snapshot.accounts.get(account)
-        caps = self.memory.ceilings.get(account, {}).get(gpu_type), known and known.type_caps.get(gpu_type)
-        return min((cap for cap in caps if cap is not None), default=None)
-
-    def within_caps(self, candidate: Candidate, option: Option) -> bool:
+    def _may_be_requeued(self, candidate: Candidate) -> bool:
         job = candidate.job
-        type_cap = self.type_cap(job.account, option.gpu_type)
-        if type_cap is not None and self.used[job.account, option.gpu_type] + option.gpus > type_cap:
-            return False
-        known = self.snapshot.accounts.get(job.account)
-        if job.holdings or not known or known.gpu_cap is None:
-            return True
-        return self.account_gpus[job.account] + option.gpus <= known.gpu_cap
-
-    def may_be_requeued(self, candidate: Candidate) -> bool:
-        job, menu, movable = candidate
         return (
-            movable
-            and job.state == "running"
-            and job.id not in self.turns
+            job.state is State.RUNNING
             and self.snapshot.now_s - (job.start_s or 0) >= self.settings.moves.min_run_time_s
-            and bool(job.holdings)
-            and job.holdings[0].gpu_type in menu.options
-            and all(
-                part.gpu_type == job.holdings[0].gpu_type and part.node in self.room.nodes
-                for part in job.holdings
-            )
+            and len({part.gpu_type for part in job.holdings}) == 1
+            and job.holdings[0].gpu_type in candidate.menu.options
+            and all(part.node in self.room.nodes for part in job.holdings)
         )
 
     def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:
@@ -124,7 +105,6 @@ class Schedule:
         for node, gpu_type, gpus, _, _ in holdings:
             if node in self.room.nodes:
                 self.used[account, gpu_type] += sign * gpus
-                self.account_gpus[account] += sign * gpus
                 self.received[account] += sign * gpus * min(speeds.get(gpu_type, 1.0), 1.0)
 
 

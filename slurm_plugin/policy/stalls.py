@@ -22,6 +22,8 @@ def newly_stalled(schedule: Schedule) -> Memory | None:
 
 def promises(schedule: Schedule) -> Mapping[str, tuple[str, float]]:
     """The waiting jobs that should start, on which type, and since when."""
+    if not (schedule.settings.enable.ordering or schedule.settings.enable.limits):
+        return {}
     if schedule.demand.departing or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
         return {}  # GPUs that are still being given back can take any time
     found = {}

@@ -1,0 +1,86 @@
+"""What it costs to give a job GPUs of one type. The cheapest job goes first, and the dearest makes way.
+
+A cost is a sum of logarithms, so a term of 1 is as bad as being e times larger. The weights were tuned in
+the simulator; docs/how-it-decides.md explains each term.
+"""
+
+import math
+
+from slurm_plugin.model.settings import HOUR_S
+from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.menu import Menu, Option
+from slurm_plugin.policy.schedule import Schedule, current_option
+
+UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask for
+
+AGEING_S = 96 * HOUR_S
+MISFIT_WEIGHT = 4.0
+PRICE_WEIGHT = 3.0
+EXCESS_WEIGHT = 6.0
+DEBT_WEIGHT = 6.0
+BORROWING_COST = 0.5
+COMMITMENT_S = 24 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
+GPU_POWER = 1.0
+PG = 0.5
+SHORTFALL = 1.0
+
+
+def expected_run_s(candidate: Candidate) -> float:
+    """On its fastest type. Stock Slurm might give a job any type, so its limit has to cover the slowest."""
+    return (candidate.job.asked_limit_s or UNLIMITED_S) * candidate.menu.slowest_speed
+
+
+class Costs:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._misfits: dict[Menu, dict[str, float]] = {}
+
+    def left_s(self, candidate: Candidate) -> float:
+        """On its fastest type. One that has outrun the guess is taken to be well short of its end."""
+        if not candidate.job.holdings:
+            return expected_run_s(candidate)
+        done_s = (
+            max(self._schedule.clock_s - (candidate.job.start_s or 0), 0) * current_option(candidate).speed
+        )
+        return max(expected_run_s(candidate) - done_s, done_s / 2)
+
+    def size(self, candidate: Candidate, left_s: float) -> float:
+        """Small jobs first. Age counts against size without bound, so none starves."""
+        job = candidate.job
+        return (
+            math.log(left_s * job.request.gpus**GPU_POWER)
+            + (job.eligible_s - self._schedule.clock_s) / AGEING_S
+        )
+
+    def misfits(self, menu: Menu) -> dict[str, float]:
+        """By type, how much dearer the job's work is there than on its best buy."""
+        if menu not in self._misfits:
+            prices = self._schedule.grants.entitlement.prices
+            dearness = {
+                gpu_type: (1 + PRICE_WEIGHT * option.gpus**PG * prices.get(gpu_type, 0.0)) / option.speed
+                for gpu_type, option in menu.options.items()
+            }
+            least = min(dearness.values(), default=1.0)
+            self._misfits[menu] = {u: MISFIT_WEIGHT * math.log(dear / least) for u, dear in dearness.items()}
+        return self._misfits[menu]
+
+    def unfairness(self, candidate: Candidate, option: Option, released_gpus: int = 0) -> float:
+        """How far past its share the job takes its account, once that has given up `released_gpus` of the type."""
+        schedule, account = self._schedule, candidate.job.account
+        entitled = max(schedule.grants.entitled.get(account, 0.0), 1e-3)
+        midway = (
+            schedule.received[account]
+            + schedule.lined_up[account]
+            + (option.gpus / 2 - released_gpus) * option.speed
+        )
+        excess = midway / entitled - 1
+        if excess > 0:
+            excess *= min(expected_run_s(candidate) / option.speed / COMMITMENT_S, 1)
+        debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
+        borrows = schedule.headroom_gpus(account, option.gpu_type) + released_gpus < option.gpus
+        return EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt + BORROWING_COST * borrows
+
+
+def shortfall_cost(fallback_speed: float, speed: float) -> float:
+    """A job that runs on a slower type anyway gains only the difference."""
+    return -SHORTFALL * math.log(max(1 - fallback_speed / speed, 0.05))

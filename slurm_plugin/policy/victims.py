@@ -1,0 +1,78 @@
+"""Which running jobs should make way for a bid. The same costs decide it both ways, so two jobs cannot take turns."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+
+from slurm_plugin.policy.costs import shortfall_cost
+from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.queueing import Bid, Queues
+from slurm_plugin.policy.schedule import Schedule, current_option
+
+# By how much a bid must be cheaper than the job that it displaces.
+MARGIN = 2.0
+RECLAIM_MARGIN = -1.0  # where it takes back what was lent
+SWAP_MARGIN = 1.0
+
+
+class Victims:
+    def __init__(self, schedule: Schedule, queues: Queues) -> None:
+        self._schedule, self._queues, self._costs = schedule, queues, queues.costs
+        self._own_costs = {c.job.id: self._own_cost(c) for c in schedule.requeueable}
+        self.by_type: dict[str, dict[str, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
+        for candidate in sorted(schedule.requeueable, key=self._dearest_first):
+            self.by_type[current_option(candidate).gpu_type][candidate.job.account].append(candidate)
+
+    def for_bid(self, bid: Bid) -> list[Candidate]:
+        """Those that would each make way for it, dearest first."""
+        found: list[Candidate] = []
+        for running in self.by_type[bid.option.gpu_type].values():
+            staying = (c for c in running if c.job.id not in self._schedule.turns and c is not bid.candidate)
+            if bid.candidate.job.holdings:
+                found += (c for c in staying if self.give_way([c], bid))
+            else:
+                found += takewhile(lambda c: self.give_way([c], bid), staying)
+        return sorted(found, key=lambda c: (-self._cost(c, bid, current_option(c).gpus), c.job.id))
+
+    def give_way(self, victims: Sequence[Candidate], bid: Bid) -> bool:
+        """Whether all of them should, seeing that each one leaves its account with less."""
+        released_gpus: Counter[str] = Counter()
+        for victim in victims:
+            job, heir = victim.job, bid.candidate.job
+            released_gpus[job.account] += current_option(victim).gpus
+            if job.account == heir.account and self._queues.rank(job) < self._queues.rank(heir):
+                return False
+            is_lent = self.is_lent(victim, bid, released_gpus[job.account])
+            margin = SWAP_MARGIN if heir.holdings else RECLAIM_MARGIN if is_lent else MARGIN
+            if self._cost(victim, bid, released_gpus[job.account]) <= bid.cost + margin:
+                return False
+        return True
+
+    def is_lent(self, victim: Candidate, bid: Bid, released_gpus: int) -> bool:
+        """The bid is within its account's grant, and the victim's account would still have its own."""
+        headroom_gpus, gpu_type = self._schedule.headroom_gpus, bid.option.gpu_type
+        return (
+            headroom_gpus(bid.candidate.job.account, gpu_type) >= bid.option.gpus
+            and headroom_gpus(victim.job.account, gpu_type) + released_gpus <= 0
+        )
+
+    def _cost(self, victim: Candidate, bid: Bid, released_gpus: int) -> float:
+        """What it would bid to get its GPUs back."""
+        option = current_option(victim)
+        cost = self._own_costs[victim.job.id]
+        if victim.job.account == bid.candidate.job.account:
+            cost += self._costs.unfairness(bid.candidate, bid.option)
+        else:
+            cost += self._costs.unfairness(victim, option, released_gpus)
+        if bid.candidate.job.holdings and (
+            vacated := victim.menu.options.get(current_option(bid.candidate).gpu_type)
+        ):
+            cost += shortfall_cost(vacated.speed, option.speed)
+        return cost
+
+    def _own_cost(self, victim: Candidate) -> float:
+        misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
+        return self._costs.size(victim, self._costs.left_s(victim)) + misfit
+
+    def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
+        return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id

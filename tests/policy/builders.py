@@ -1,0 +1,134 @@
+"""Small clusters and jobs, and a Slurm that does at once what a plan says."""
+
+from collections import Counter
+from dataclasses import replace
+
+from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.job import Directives, Holding, Job, Request, State, Steering
+from slurm_plugin.model.plan import EditJob, Memory, Requeue, SetLimit
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy.decide import decide, work_out
+from slurm_plugin.policy.explain import explain
+
+HOUR_S = 3600
+NOW_S = 1_000_000.0
+TYPES = {
+    "a100": GpuType("a100", 2.0, 40960),
+    "v100": GpuType("v100", 1.0, 16384),
+    "t4": GpuType("t4", 0.4, 16384),
+    "1g.5gb": GpuType("1g.5gb", 0.25, 5120, is_slice=True),
+}
+PROFILES = {
+    "hungry": {"speeds": {"a100": 6, "v100": 2, "t4": 1}},
+    "modest": {"speeds": {"a100": 1.2, "v100": 1.1, "t4": 1}},
+}
+
+
+def settings(**sections):
+    enable = dict.fromkeys(["limits", "gres_edits", "ordering", "requeues"], True) | sections.pop(
+        "enable", {}
+    )
+    return Settings.model_validate({"profiles": PROFILES, "enable": enable, **sections})
+
+
+def job(
+    job_id, account="lab-a", gpus=1, nodes=1, *, limit_s=HOUR_S, typed="a100", request=(), says=(), **fields
+):
+    """A waiting job, typed as the plugin would type it."""
+    asked = Request(gpus, nodes, nodes, gpus // nodes, partitions=("gpu",))._replace(**dict(request))
+    defaults = {"qos": f"fp-{account}", "eligible_s": NOW_S - 60, "directives": Directives(**dict(says))}
+    return Job(
+        str(job_id),
+        account,
+        asked,
+        Steering(asked.named_type or typed, limit_s),
+        limit_s,
+        **defaults | fields,
+    )
+
+
+def jobs(prefix, count, *arguments, **fields):
+    return [job(f"{prefix}{number:02}", *arguments, **fields) for number in range(count)]
+
+
+def on(waiting, *nodes, ran_s=HOUR_S):
+    """The job, running on these nodes. A node's name begins with its type."""
+    gpu_type = nodes[0].rpartition("-")[0]
+    holdings = tuple(Holding(node, gpu_type, waiting.request.gpus // len(nodes)) for node in nodes)
+    steering = waiting.steering._replace(gpu_type=gpu_type)
+    return replace(waiting, state=State.RUNNING, holdings=holdings, start_s=NOW_S - ran_s, steering=steering)
+
+
+def filling(prefix, account, nodes, **fields):
+    """Four one-GPU jobs on each of the nodes."""
+    return [on(one, node) for node in nodes for one in jobs(f"{prefix}{node}-", 4, account, **fields)]
+
+
+def cluster(
+    *queue,
+    nodes=("a100-1", "a100-2", "v100-1", "v100-2", "t4-1", "t4-2"),
+    drained=(),
+    max_time_s=None,
+    **fields,
+):
+    """Each node has four GPUs."""
+    used = Counter()
+    for part in (part for one in queue for part in one.holdings):
+        used[part.node] += part.gpus
+    types = {name: name.rpartition("-")[0] for name in nodes}
+    defaults = {
+        "now_s": NOW_S,
+        "gpu_types": {gpu_type: TYPES[gpu_type] for gpu_type in types.values()},
+        "partitions": {"gpu": Partition("gpu", frozenset(nodes), max_time_s=max_time_s)},
+        "accounts": {name: Account(name) for name in ("lab-a", "lab-b", "lab-c")},
+    }
+    listed = tuple(
+        Node(name, {u: 4}, {u: 4 - used[name]}, 32, 32, unavailable="drained" if name in drained else None)
+        for name, u in types.items()
+    )
+    return Snapshot(nodes=listed, jobs=tuple(queue), **defaults | fields)
+
+
+def plan(snapshot, memory=None, **sections):
+    return decide(snapshot, memory or Memory(), settings(**sections))
+
+
+def why(job_id, snapshot, memory=None, **sections):
+    return explain(snapshot, memory or Memory(), settings(**sections))[job_id]
+
+
+def starts(snapshot, memory=None, **sections):
+    """The type that each job starts on."""
+    schedule, _ = work_out(snapshot, memory or Memory(), settings(**sections))
+    return {job_id: placement[0].gpu_type for job_id, placement in schedule.placements.items()}
+
+
+def edits(decided):
+    return {action.job_id: action.new for action in decided.actions if isinstance(action, EditJob)}
+
+
+def requeues(decided):
+    return {action.job_id: action for action in decided.actions if isinstance(action, Requeue)}
+
+
+def limits(decided):
+    return {(a.account, a.gpu_type): a.new for a in decided.actions if isinstance(a, SetLimit)}
+
+
+def line(snapshot, decided):
+    """The jobs with a SiteFactor, in the order that Slurm will try them."""
+    lined = [one for one in written(snapshot, decided).jobs if one.steering.site_factor]
+    return [one.id for one in sorted(lined, key=lambda one: -one.priority)]
+
+
+def written(snapshot, decided):
+    """The cluster with the plan's edits and limits made, before Slurm starts anything."""
+    new_limits = {account: dict(by_type) for account, by_type in snapshot.limits.items()}
+    for (account, gpu_type), gpus in limits(decided).items():
+        new_limits.setdefault(account, {})[gpu_type] = gpus
+    queue = tuple(
+        replace(one, steering=new, priority=one.priority - one.steering.site_factor + new.site_factor)
+        for one in snapshot.jobs
+        for new in [edits(decided).get(one.id, one.steering)]
+    )
+    return replace(snapshot, jobs=queue, limits=new_limits)

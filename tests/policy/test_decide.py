@@ -1,0 +1,130 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_plugin.model.job import Exemption, Obstacle
+from slurm_plugin.model.plan import EditJob, Memory, Requeue, SetLimit
+from slurm_plugin.policy.decide import work_out
+from slurm_plugin.policy.explain import explain
+from tests.policy import builders
+from tests.policy.builders import HOUR_S, NOW_S, cluster, edits, filling, job, jobs, on, plan, written
+
+NODES = ("a100-1", "a100-2", "v100-1", "v100-2", "t4-1", "t4-2")
+SWITCHES = ("limits", "gres_edits", "ordering", "requeues")
+seeded = settings(derandomize=True, max_examples=150, deadline=None)
+
+CONTESTED = cluster(
+    *filling("a", "lab-a", NODES[:4], says={"movable": True}),
+    *jobs("b", 20, "lab-b"),
+    *jobs("c", 20, "lab-c"),
+)
+
+
+def kinds(decided):
+    return {type(action) for action in decided.actions}
+
+
+def test_a_new_install_changes_nothing_and_runs_up_no_debts():
+    decided = plan(CONTESTED, enable=dict.fromkeys(SWITCHES, False))
+    assert decided.standings
+    assert (decided.actions, decided.memory.shortfalls_gpus, decided.memory.promised) == ((), {}, {})
+
+
+def test_each_switch_allows_only_its_own_changes():
+    def only(switch):
+        return plan(CONTESTED, enable={name: name == switch for name in SWITCHES})
+
+    assert kinds(plan(CONTESTED)) == {SetLimit, EditJob, Requeue}
+    assert (kinds(only("limits")), kinds(only("requeues"))) == ({SetLimit}, set())
+    assert {new[:2] for new in edits(only("ordering")).values()} == {("a100", HOUR_S)}
+    assert {new.site_factor for new in edits(only("gres_edits")).values()} == {0}
+
+
+@pytest.mark.parametrize("most", [1, 7, 20])
+def test_the_cap_on_changes_defers_the_rest_and_no_requeue_goes_before_its_heir(most):
+    decided = plan(CONTESTED, cycle={"max_changes": most})
+    assert (len(decided.actions), decided.deferred) == (most, len(plan(CONTESTED).actions) - most)
+    assert {a.for_job_id for a in decided.actions if isinstance(a, Requeue)} <= edits(decided).keys()
+
+
+def test_the_cap_on_changes_does_not_split_the_requeues_for_one_job():
+    snapshot = cluster(
+        *filling("a", "lab-a", NODES[:2], says={"movable": True}), job("b", "lab-b", 4), nodes=NODES[:2]
+    )
+    counts = {len(builders.requeues(plan(snapshot, cycle={"max_changes": most}))) for most in range(1, 9)}
+    assert counts == {0, 4}
+
+
+@st.composite
+def clusters(draw, movable=True):
+    free, queue = dict.fromkeys(NODES, 4), []
+    for number in range(draw(st.integers(0, 40))):
+        gpus = draw(st.sampled_from([1, 1, 1, 2, 4, 8]))
+        one = job(
+            number,
+            draw(st.sampled_from(["lab-a", "lab-b", "lab-c"])),
+            gpus,
+            nodes=1 + (gpus == 8),
+            limit_s=draw(st.sampled_from([600, HOUR_S, 24 * HOUR_S, None])),
+            typed=draw(st.sampled_from([None, "a100", "t4"])),
+            says={
+                "profile": draw(st.sampled_from([None, "hungry", "modest"])),
+                "movable": movable and draw(st.booleans()),
+            },
+            priority=draw(st.integers(1, 5000)),
+        )
+        node = draw(st.sampled_from([*NODES, *[None] * 6]))
+        if node and free[node] >= gpus:
+            free[node] -= gpus
+            one = on(one, node)
+        elif not node:
+            odd = [{"obstacle": Obstacle.HELD}, *({"exemption": exemption} for exemption in Exemption)]
+            one = replace(one, **draw(st.sampled_from([{}] * 30 + odd)))
+        queue.append(one)
+    return cluster(*queue, drained=draw(st.sampled_from([(), ("t4-1",), ("a100-2",)])))
+
+
+@seeded
+@given(clusters(movable=False))
+def test_once_a_plan_is_written_the_next_is_empty(snapshot):
+    first = plan(snapshot)
+    assert plan(replace(written(snapshot, first), now_s=NOW_S + 5), first.memory).actions == ()
+
+
+@seeded
+@given(clusters())
+def test_the_order_in_which_slurm_lists_things_changes_nothing(snapshot):
+    backwards = replace(snapshot, jobs=snapshot.jobs[::-1], nodes=snapshot.nodes[::-1])
+    assert set(plan(backwards).actions) == set(plan(snapshot).actions)
+
+
+@seeded
+@given(clusters())
+def test_a_schedule_fits_its_nodes_and_its_own_limits(snapshot):
+    schedule, _ = work_out(snapshot, Memory(), builders.settings())
+    limits = written(snapshot, plan(snapshot)).limits
+    held = [
+        (one, schedule.placements.get(one.id, () if one.id in schedule.turns else one.holdings))
+        for one in snapshot.jobs
+    ]
+    for node in NODES:
+        assert sum(part.gpus for _, parts in held for part in parts if part.node == node) <= 4
+    for account, by_type in limits.items():
+        for gpu_type, limit in by_type.items():
+            own = (part for one, parts in held for part in parts if one.account == account)
+            assert sum(part.gpus for part in own if part.gpu_type == gpu_type) <= limit
+
+
+@seeded
+@given(clusters())
+def test_no_gpu_idles_while_a_job_that_fits_it_waits_unless_why_gives_a_reason(snapshot):
+    schedule, _ = work_out(snapshot, Memory(), builders.settings())
+    sentences = explain(snapshot, Memory(), builders.settings())
+    assert sentences.keys() == {one.id for one in snapshot.jobs}
+    for one, menu, _ in schedule.demand.waiting:
+        for gpu_type, option in menu.options.items():
+            if one.id not in schedule.placements and schedule.room.find(one.request, gpu_type, option.nodes):
+                excuse = sentences[one.id].partition(f"{gpu_type} has idle GPUs, but ")[2]
+                assert excuse.startswith(("it would run at", "they are kept for a larger job"))

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import pytest
+
+from slurm_plugin.model.job import State
+from slurm_plugin.model.plan import Memory
+from tests.policy.builders import HOUR_S, NOW_S, cluster, filling, job, jobs, line, on, plan, requeues, why
+
+A100S = ["a100-1", "a100-2"]
+MOVABLE = {"movable": True, "profile": "hungry"}
+DAY_S = 24 * HOUR_S
+
+
+def test_an_account_that_arrives_at_a_full_cluster_gets_its_share_and_no_more():
+    decided = plan(cluster(*filling("a", "lab-a", A100S, says=MOVABLE), *jobs("b", 9, "lab-b"), nodes=A100S))
+    assert sorted(requeue.for_job_id for requeue in requeues(decided).values()) == [
+        "b00",
+        "b01",
+        "b02",
+        "b03",
+    ]
+    assert all("lab-a is borrowing a100" in requeue.reason for requeue in requeues(decided).values())
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({}, "it did not opt in"),
+        ({"says": MOVABLE, "requeueable": False}, "it was submitted with --no-requeue"),
+        ({"says": MOVABLE, "interactive": True}, "it is interactive"),
+        ({"says": MOVABLE, "restarts": 4}, "it has restarted 4 times"),
+        ({"says": MOVABLE, "deadline_s": NOW_S + DAY_S}, "it has a deadline"),
+    ],
+)
+def test_a_job_that_may_not_be_requeued_is_left_alone_and_why_says_so(fields, cause):
+    snapshot = cluster(*filling("a", "lab-a", A100S, **fields), *jobs("b", 9, "lab-b"), nodes=A100S)
+    assert requeues(plan(snapshot)) == {}
+    assert why("aa100-1-00", snapshot).endswith(f"it will not be requeued, because {cause}.")
+
+
+@pytest.mark.parametrize("rule", [{"partitions": ["gpu"]}, {"qos": ["fp-lab-a"]}])
+def test_the_admin_can_opt_jobs_in_and_an_owner_can_opt_out(rule):
+    running = (
+        *filling("quiet", "lab-a", ["a100-1"]),
+        *filling("no", "lab-a", ["a100-2"], says={"movable": False}),
+    )
+    decided = plan(cluster(*running, *jobs("b", 9, "lab-b"), nodes=A100S), moves=rule)
+    assert [job_id[:5] for job_id in requeues(decided)] == ["quiet"] * 4
+
+
+def test_a_job_runs_for_the_minimum_time_first_and_the_plan_says_when_that_ends():
+    young = [on(one, "a100-1", ran_s=500) for one in jobs("a", 4, says=MOVABLE)]
+    decided = plan(cluster(*young, job("b", "lab-b"), nodes=["a100-1"]))
+    assert requeues(decided) == {}
+    assert decided.quiet_until_s == NOW_S + 100
+
+
+def test_nobody_is_requeued_unless_the_waiting_job_can_then_start():
+    running = [on(job(n, says=MOVABLE if n % 4 else {}), A100S[n // 4]) for n in range(8)]
+    assert requeues(plan(cluster(*running, job("b", "lab-b", 4), nodes=A100S))) == {}
+
+
+def test_one_large_job_makes_way_rather_than_four_small_ones():
+    running = (
+        *filling("small", "lab-a", ["a100-1"], says=MOVABLE),
+        on(job("large", gpus=4, says=MOVABLE), "a100-2"),
+    )
+    assert list(requeues(plan(cluster(*running, job("b", "lab-b", 4), nodes=A100S)))) == ["large"]
+
+
+def test_gpus_that_are_already_being_given_back_are_not_reclaimed_twice():
+    running = filling("a", "lab-a", A100S, says=MOVABLE)
+    running[0] = replace(running[0], state=State.FINISHING)
+    snapshot = cluster(*running, *jobs("b", 2, "lab-b"), nodes=A100S)
+    assert requeues(plan(snapshot, Memory(leaving=(running[1].id,)))) == {}
+
+
+def test_scattered_jobs_are_moved_off_the_emptiest_node_for_a_large_one():
+    nodes = [*A100S, "a100-3"]
+    layout = {"a100-1": 3, "a100-2": 1, "a100-3": 2}
+    running = [
+        on(one, node) for node, count in layout.items() for one in jobs(f"{node}/", count, says=MOVABLE)
+    ]
+    snapshot = cluster(*running, job("large", gpus=4), nodes=nodes)
+    decided = plan(snapshot)
+    assert list(requeues(decided)) == ["a100-2/00"]
+    assert line(snapshot, decided) == ["large"]
+    assert requeues(decided)["a100-2/00"].new.site_factor > 0
+
+
+def test_a_long_job_moves_to_a_faster_type_with_its_own_time_limit():
+    slow = on(job(1, limit_s=DAY_S, says=MOVABLE), "t4-1")
+    (move,) = requeues(plan(cluster(slow))).values()
+    assert (move.new[:2], move.reason) == (("a100", DAY_S), "it runs 6.0 times as fast on a100")
+
+
+@pytest.mark.parametrize(
+    "fields", [{"limit_s": 600, "says": MOVABLE}, {"limit_s": DAY_S, "says": MOVABLE | {"profile": "modest"}}]
+)
+def test_a_move_that_would_not_repay_its_restart_is_not_made(fields):
+    assert requeues(plan(cluster(on(job(1, **fields), "t4-1", ran_s=600)))) == {}

@@ -1,0 +1,101 @@
+import csv
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from slurm_plugin.cli.main import main
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.sim.scenario_files import load_scenario
+
+FILES = {
+    "cluster.csv": "node,gpu_type,gpus\nfast-0,a100,4\nslow-0,t4,4\n",
+    "speeds.csv": "profile,gpu_type,speed\nnet,a100,1\nnet,t4,0.25\n",
+    "jobs.csv": (
+        "job_id,arrival_s,account,gpus,nodes,profile,duration_s,time_limit_s,movable_rank\n"
+        "1,0,lab-a,4,1,net,600,3600,0.5\n"
+        "2,10,lab-b,1,1,net,100.5,600,0.1\n"
+    ),
+}
+
+
+def folder_of(path, change=lambda text: text):
+    for name, text in FILES.items():
+        changed = change(text)
+        (path / name).write_bytes(changed if isinstance(changed, bytes) else changed.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "saved_as",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: "Our cluster, last week\n\n" + text.replace("\n", "\n,,\n"),
+        lambda text: text.split("\n", 1)[0].upper().replace("_", " ") + "\n" + text.split("\n", 1)[1],
+        lambda text: text.replace(",", " , ").replace("a100", "A100"),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_scenario(tmp_path, saved_as):
+    clean = load_scenario(folder_of(tmp_path))
+    assert clean.jobs[1].duration_s == 100.5
+    assert load_scenario(folder_of(tmp_path, saved_as)) == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",duration_s,", ",length,", "jobs.csv has no column named duration_s"),
+        ("100.5", "nan", 'jobs.csv, line 3: duration_s is "nan"'),
+        ("100.5", "-1", "line 3: duration_s is -1, but must be at least 0"),
+        ("100.5", "1,200", "line 3: this row has more cells"),
+        ("2,10,", "1,10,", "line 3: job 1 is listed twice"),
+        ("2,10,", "=2+2,10,", "must be one word that begins with a letter or digit"),
+        ("lab-b", "", "line 3: account is empty"),
+        ("4,1,net", "4,3,net", "4 GPUs do not divide evenly over 3 nodes"),
+        ("4,1,net", "8,2,net", "job 1 needs 2 x 4 GPUs"),
+        ("4,1,net", "4,1,other", 'no speed for the profile "other"'),
+        ("net,t4", "net,a100", "speeds.csv, line 3: net already has a speed on a100"),
+        ("t4,4", "t4,2.5", "cluster.csv, line 3: gpus is 2.5, but must be a whole number"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, old, new, message):
+    with pytest.raises(FairpackError) as refusal:
+        load_scenario(folder_of(tmp_path, lambda text: text.replace(old, new)))
+    assert message in str(refusal.value)
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["simulate", *map(str, arguments)])
+
+
+@pytest.mark.parametrize(("policy", "start_s"), [("stock", 10), ("fairpack", 120)])
+def test_simulate_writes_the_runs_and_prints_the_figures(tmp_path, policy, start_s):
+    result = run(
+        folder_of(tmp_path), "--policy", policy, "--runs-out", tmp_path / "runs.csv", "--format", "json"
+    )
+    with (tmp_path / "runs.csv").open() as file:
+        runs = [
+            (r["job_id"], float(r["start_s"]), float(r["end_s"]), r["nodes"]) for r in csv.DictReader(file)
+        ]
+    assert runs == [("1", 0, 600, "fast-0"), ("2", start_s, start_s + 402, "slow-0")]
+    figures = json.loads(result.stdout)
+    assert figures["mean_jct_s"] == (600 + start_s + 392) / 2
+    assert (figures["cycles"] > 0) == (figures["slowest_decision_s"] > 0) == (policy == "fairpack")
+
+
+def test_until_stops_early(tmp_path):
+    figures = json.loads(run(folder_of(tmp_path), "--until", 240, "--format", "json").stdout)
+    assert (figures["jobs"], figures["unfinished"], figures["cycles"]) == (0, 2, 3)
+
+
+def test_a_failed_read_is_one_sentence_and_writes_nothing(tmp_path):
+    result = run(tmp_path, "--runs-out", tmp_path / "runs.csv")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "cluster.csv: No such file" in result.stderr
+
+
+def test_the_demo_shows_shares_decisions_and_the_comparison():
+    shown = CliRunner().invoke(main, ["demo"]).stdout
+    assert all(part in shown for part in ("Shares in GPUs", "times as fast on", "Mean completion time"))
