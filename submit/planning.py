@@ -150,7 +150,7 @@ def _indivisible(problem: Problem) -> str:
     if batch % unit == 0:
         return f"{pipeline} pipeline stages need as many micro-batches in a step, and ddp or zero1."
     near = [str(count * unit) for count in (batch // unit, batch // unit + 1) if count]
-    return f"A global batch of {batch} does not divide evenly among {problem.gpus} GPUs; {' or '.join(near)} would."
+    return f"A global batch of {batch} does not divide among {problem.gpus} GPUs; {' or '.join(near)} would."
 
 
 def _inability(offer: Offer, problem: Problem, wishes: Wishes) -> str | None:

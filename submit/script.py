@@ -11,6 +11,7 @@ from submit.arguments import CommandLine, Option
 _PIECE = r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WORD = re.compile(rf"""#.*|(?:{_PIECE}|[^\s"'#\\])+|["']""")
 _DIRECTIVE = re.compile(r"\s*#FAIRPACK(?:\s|$)")
+_DIRECTIVE_WORD = re.compile(r"""#.*|[^\s=]+="[^"]*"|[^\s=]+='[^']*'|\S+""")
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,15 @@ class Script:
 
     @property
     def directives(self) -> list[Option]:
-        words = [
-            word
-            for line in filter(_DIRECTIVE.match, self.head)
-            for word in takewhile(lambda word: not word.startswith("#"), line.split()[1:])
+        """Read as the plugin reads them, but that a quoted value may have spaces."""
+        lines = (line.split("#FAIRPACK", 1)[1] for line in filter(_DIRECTIVE.match, self.head))
+        words = (
+            word.partition("=") for line in lines for word in _DIRECTIVE_WORD.findall(line) if word[0] != "#"
+        )
+        return [
+            (key.lower().replace("_", "-"), re.sub(r"""^(["'])(.*)\1$""", r"\2", value) if equals else None)
+            for key, equals, value in words
         ]
-        return [(key, value if equals else None) for key, equals, value in (w.partition("=") for w in words)]
 
     @property
     def has_late_directives(self) -> bool:

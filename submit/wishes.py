@@ -16,8 +16,8 @@ from submit.planner.search import STRATEGIES
 
 _NAME = r"[A-Za-z0-9_.+-]{1,64}"
 _NUMBER = r"(?:\d{1,9}\.?\d*|\.\d+)"
-_SIGNALS = {"HUP": "1", "INT": "2", "USR1": "10", "USR2": "12", "TERM": "15"}
-_MIB = {"K": 1 / 1024, "M": 1, "": 1, "G": 1024, "T": 1024**2}
+_SIGNALS = {"HUP": "1", "INT": "2", "QUIT": "3", "USR1": "10", "USR2": "12", "ALRM": "14", "TERM": "15"}
+_MIB = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 
 def _matching(pattern: str, expected: str, convert: Callable[[str], Any] = str) -> Callable[[str], Any]:
@@ -45,7 +45,7 @@ def signal_name(text: str) -> str:
 
 
 def _mib(text: str) -> int:
-    size = re.fullmatch(rf"({_NUMBER})([KMGT]?)(?:I?B)?", text.upper())
+    size = re.fullmatch(rf"({_NUMBER})([KMGT])(?:I?B)?", text.upper())
     if not size or float(size[1]) * _MIB[size[2]] < 1:
         raise ValueError("it must be a size such as 24G")
     return round(float(size[1]) * _MIB[size[2]])
@@ -58,9 +58,9 @@ def _seconds(text: str) -> int:
 _text = _matching(".+", "some text")
 _name = _matching(_NAME, "a name of letters, digits and _.+-")
 _count = _matching(r"[1-9]\d{0,7}", "a whole number above 0", int)
-_speed = _matching(f"{_NAME}:{_NUMBER}", "like a100:2.5,v100:1")
+_speed = _matching(rf"{_NAME}:{_NUMBER}(?:[eE][+-]?\d)?", "like a100:2.5,v100:1")
 _percent = _matching(r"\d{1,2}%?", "a percentage from 0 to 99", lambda text: int(text.rstrip("%")))
-_yes_or_no = _matching("(?i:yes|no|true|false)", "yes or no", lambda text: text.lower() in ("yes", "true"))
+_yes_or_no = _matching("(?i:yes|no|true|false|1|0)", "yes or no", lambda text: text[0] in "yYtT1")
 
 
 def _wish(value: str, parse: Callable[[str], Any], text: str, default: Any = None) -> Any:

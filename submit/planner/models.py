@@ -77,7 +77,7 @@ def _shape_of_size(parameters: float, text: str) -> Shape:
     width = (parameters * 128 / 12) ** (1 / 3)
     step = 1024 if width > 1500 else 64
     hidden = round(width / step) * step
-    heads = hidden // (128 if width > 1500 else 64)
+    heads = hidden // 128 if width > 1500 else 8
     vocab = min(50304, int(parameters / 3 / hidden))
     in_layers = parameters - vocab * hidden
     layers = max(4, 4 * round(in_layers / (12 * hidden**2) / 4))
@@ -108,7 +108,8 @@ def _read_config(path: Path) -> tuple[Shape, int]:
 
     hidden = size("hidden_size", "n_embd", "d_model", "dim")
     heads = size("num_attention_heads", "n_head", "n_heads")
-    activation = str(config.get("hidden_act"))
+    is_gemma = "gemma" in str(config.get("model_type")).lower()
+    is_like_llama = str(config.get("hidden_act")).strip().lower() in ("silu", "swish", "swiglu")
     shape = Shape(
         layers=size("num_hidden_layers", "n_layer", "n_layers"),
         hidden=hidden,
@@ -118,10 +119,8 @@ def _read_config(path: Path) -> tuple[Shape, int]:
             "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim", default=4 * hidden
         ),
         vocab=size("vocab_size"),
-        gated_mlp=activation in ("silu", "swish", "swiglu") or "gemma" in str(config.get("model_type")),
-        tied_embeddings=bool(
-            config.get("tie_word_embeddings", config.get("model_type") not in ("llama", "mistral"))
-        ),
+        gated_mlp=is_like_llama or is_gemma,
+        tied_embeddings=bool(config.get("tie_word_embeddings", not is_like_llama)),
     )
     if config.get("head_dim") is not None:
         shape = replace(shape, head_size=size("head_dim"))

@@ -209,11 +209,11 @@ def report(guesses):
 
 
 def missed_targets(guesses):
-    for source, target in TIME_TARGETS.items():
+    for source in sorted({guess["row"]["source"] for guess in guesses}):
         own = [guess for guess in guesses if guess["row"]["source"] == source]
-        if median(_errors(own, "step_s")) > target:
+        if source in TIME_TARGETS and median(_errors(own, "step_s")) > TIME_TARGETS[source]:
             yield f"step time on {source}"
-        if _share_right(own) < 0.9:
+        if _share_right(own) < 0.9 and len(own) >= 10:  # among fewer, one wrong run would be a miss
             yield f"fits on {source}"
     if median(_errors(guesses, "peak_mem_gib")) > 0.12:
         yield "memory"

@@ -1,0 +1,128 @@
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from submit.arguments import CommandLine
+from submit.wishes import KEYS
+from tests.submit.conftest import CHECKOUT, LAUNCHER
+
+JOB = "#!/bin/bash\n#SBATCH --gpus=1\necho \udcff\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--parsable", "job.sh", "--fp-model", "an argument of the script's"],
+        ["--site-option", "value", "--site-flag", "job.sh"],
+        ["--comment", "--fp-model", "-Hvt5", "--array=1-9%2", "job.sh"],
+        ["--wrap", "echo '#FAIRPACK model=7b'"],
+        ["-N1", ":", "-G", "2", "job.sh"],
+        ["--", "job.sh", "", "two\nlines"],
+        ["missing.sh"],
+        ["--time"],
+        [],
+    ],
+)
+def test_with_nothing_asked_sbatch_gets_the_same_arguments_input_and_environment(login, words):
+    login.write("job.sh", JOB)
+    piped = JOB + "#" * 300_000
+    done = login.run("", *words, stdin=piped)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "7312;north\n", "")
+    assert login.calls == [{"words": words, "input": piped, "environment": login.environment}]
+
+
+@pytest.mark.parametrize("shim", [LAUNCHER, '#!/bin/sh\nexec fairpack-sbatch "$@"\n'])
+def test_installed_under_the_name_sbatch_it_finds_the_real_one(login, shim):
+    login.write("bin/sbatch", shim)
+    assert login.run("--wrap true", program="sbatch").stdout == "7312;north\n"
+
+
+def test_without_slurm_it_says_so(login):
+    (login.home / "slurm" / "sbatch").unlink()
+    assert "not on PATH" in login.error("--wrap true")
+
+
+@pytest.mark.parametrize("line", ["--wrap true", "--fp-template plain --gpus 1 -- true"])
+def test_a_timeout_is_passed_on_and_never_retried_and_no_other_command_is_needed(login, line):
+    done = login.run(line, SBATCH_FAILS_WITH="Socket timed out on send/recv operation")
+    assert (done.returncode, done.stderr) == (1, "Socket timed out on send/recv operation\n")
+    assert len(login.calls) == 1
+
+
+def test_passing_through_imports_nothing_heavy(login):
+    imports = login.run("--wrap true", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "submit.sbatch" in imports
+    assert not {"jinja2", "dataclasses", "submit.submission"} & set(imports.split())
+
+
+def test_advice_is_given_on_a_terminal_and_nowhere_else(login):
+    login.write("job.sh", "#!/bin/bash\n#FAIRPACK moveable\ntrue\n")
+    done = login.run("--parsable job.sh")
+    assert (done.stdout, done.stderr) == ("7312;north\n", "")
+
+    screen, terminal = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    subprocess.run(
+        ["fairpack-sbatch", "job.sh"], cwd=login.home, env=login.environment, check=True, **streams
+    )
+    assert b"did you mean #FAIRPACK movable?" in os.read(screen, 999)
+    os.close(screen)
+    os.close(terminal)
+    assert [call["words"] for call in login.calls] == [["--parsable", "job.sh"], ["job.sh"]]
+
+
+def test_options_for_the_controller_become_one_line_that_beats_the_scripts(login):
+    login.write("job.sh", "#!/bin/bash\n#FAIRPACK types=t4 GPU_MEM='8g' # why\necho \udcff \"$1\"\n")
+    login.run("--fp-types a100,v100 -t 5 --fp-movable --fp-signal=sigusr2 --fp-grace 2m job.sh x")
+    [call] = login.calls
+    assert call["words"] == ["-t", "5", "/dev/stdin", "x"]
+    assert call["input"].splitlines() == [
+        "#!/bin/bash",
+        "#SBATCH --job-name=job.sh",
+        "#SBATCH --requeue",
+        "#SBATCH --open-mode=append",
+        "#FAIRPACK types=a100,v100 gpu-mem=8G movable=yes signal=USR2 grace=120",
+        'echo \udcff "$1"',
+    ]
+
+
+def test_a_hand_written_script_keeps_its_signal_and_makes_no_promise_unasked(login):
+    script = login.script("--fp-movable", stdin="#!/bin/bash\n#SBATCH --signal=USR2@200\ntrue\n")
+    assert "#SBATCH --signal=USR2@200\n" in script
+    assert "#FAIRPACK movable=yes\n" in script
+
+
+def test_a_wrapped_command_can_carry_directives(login):
+    login.run("--fp-gpu-mem 24G -G1 --wrap", "echo hi")
+    [call] = login.calls
+    assert call["words"] == ["-G1"]
+    assert call["input"] == "#!/bin/sh\n#SBATCH --job-name=wrap\n#FAIRPACK gpu-mem=24G\necho hi\n"
+
+
+def test_options_are_read_as_getopt_reads_them():
+    line = CommandLine(["-HN2", "--part", "gpu", "--exclusive", "-G", "4", "--nice", "job.sh", "-t", "5"])
+    assert dict(line.options) == {
+        "hold": None,
+        "nodes": "2",
+        "partition": "gpu",
+        "exclusive": None,
+        "gpus": "4",
+        "nice": None,
+    }
+    assert line.operands == ["job.sh", "-t", "5"]
+    assert line.words_without(frozenset({"nodes", "gpus"})) == [
+        "--hold",
+        "--part",
+        "gpu",
+        "--exclusive",
+        "--nice",
+    ]
+
+
+def test_the_help_and_the_reference_name_every_option(login):
+    reference = (CHECKOUT / "docs" / "wrapper.md").read_text()
+    for text in (login.run("--fp-help").stdout, reference):
+        assert set(re.findall(r"--fp-([a-z][\w-]*)", text)) == set(KEYS)

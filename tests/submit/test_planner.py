@@ -1,0 +1,130 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.profiles.catalogue import find_card
+from submit.planner.frameworks import traits_of
+from submit.planner.memory import GIB, estimate_memory
+from submit.planner.models import BUILT_IN, find_model
+from submit.planner.run import Hardware, Layout, Training
+from submit.planner.search import STRATEGIES, Problem, rank_choices
+from submit.planner.timing import estimate_step_s
+
+LLAMA = Training(BUILT_IN["llama-3-8b"], sequence=2048, global_batch=256)
+MEGATRON = traits_of("megatron-lm")
+LLAMA_CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "intermediate_size": 14336,
+    "vocab_size": 128256,
+    "hidden_act": "silu",
+    "max_position_embeddings": 8192,
+}
+GPT2_CONFIG = {
+    "n_embd": 768,
+    "n_layer": 12,
+    "n_head": 12,
+    "n_inner": None,
+    "n_positions": 1024,
+    "vocab_size": 50257,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"),
+    [
+        ("gpt2", 0.124),
+        ("Llama3-8B", 8.03),
+        ("llama-2-70b", 69),
+        ("qwen2.5-7b", 7.61),
+        ("gemma-2-9b", 9.24),
+        ("350M", 0.35),
+        ("7b", 7),
+        ("1.3e9", 1.3),
+        ("1t", 1000),
+    ],
+)
+def test_a_name_or_a_count_gives_a_model_of_that_size(name, billions):
+    assert find_model(name)[0].parameters == pytest.approx(billions * 1e9, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [(LLAMA_CONFIG, "llama-3-8b"), ({"text_config": LLAMA_CONFIG}, "llama-3-8b"), (GPT2_CONFIG, "gpt2")],
+)
+def test_a_config_file_gives_the_same_model_as_its_name(tmp_path, config, name):
+    (tmp_path / "config.json").write_text(json.dumps(config), "utf-8-sig")
+    assert find_model(str(tmp_path)) == find_model(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{", "not JSON"),
+        ("[]", "holds no object"),
+        ("{}", "hidden_size is missing"),
+        (json.dumps(LLAMA_CONFIG | {"vocab_size": "many"}), "vocab_size is 'many'"),
+        (json.dumps(LLAMA_CONFIG | {"num_local_experts": 8}), "experts"),
+    ],
+)
+def test_a_config_that_cannot_be_planned_says_why(tmp_path, text, cause):
+    (tmp_path / "config.json").write_text(text)
+    with pytest.raises(FairpackError, match=cause):
+        find_model(str(tmp_path / "config.json"))
+
+
+@pytest.mark.parametrize(("stage", "bytes_each"), [(0, 18), (1, 6 + 12 / 8)])
+def test_the_state_is_the_zero_papers_sum(stage, bytes_each):
+    memory = estimate_memory(LLAMA, Layout(data=8, zero_stage=stage), MEGATRON)
+    assert memory.state * GIB == pytest.approx(bytes_each * LLAMA.shape.parameters)
+
+
+def test_lora_keeps_little_more_than_the_frozen_weights():
+    memory = estimate_memory(replace(LLAMA, lora_rank=16), Layout(data=1), MEGATRON)
+    assert 2 < memory.state * GIB / LLAMA.shape.parameters < 2.2
+
+
+@pytest.mark.parametrize(
+    "change", [{"recompute": "full"}, {"zero_stage": 3}, {"data": 2, "tensor": 8, "accumulation": 8}]
+)
+def test_saving_memory_costs_time(change):
+    hardware = Hardware(find_card("a100"), gpus=16, gpus_per_node=8, network_gbit=800)
+    plain = Layout(data=16, accumulation=16)
+    frugal = replace(plain, **change)
+    frugal = replace(frugal, accumulation=256 // frugal.data)
+    assert (
+        estimate_memory(LLAMA, frugal, MEGATRON).peak_gib < estimate_memory(LLAMA, plain, MEGATRON).peak_gib
+    )
+    assert estimate_step_s(LLAMA, hardware, frugal, MEGATRON) > estimate_step_s(
+        LLAMA, hardware, plain, MEGATRON
+    )
+
+
+@settings(max_examples=60, deadline=None)
+@given(
+    shape=st.sampled_from(list(BUILT_IN.values())),
+    batch=st.sampled_from([1, 24, 256]),
+    nodes=st.integers(1, 8),
+    per_node=st.sampled_from([1, 4, 8]),
+    allowed=st.frozensets(st.sampled_from(STRATEGIES)),
+)
+def test_every_choice_keeps_the_batch_and_gpus_fits_and_is_supported(shape, batch, nodes, per_node, allowed):
+    hardware = Hardware(find_card("h100"), nodes * per_node, per_node, 400)
+    choices = rank_choices(Problem(Training(shape, 1024, batch), hardware.gpus, allowed, MEGATRON), hardware)
+    assert [choice.step_s for choice in choices] == sorted(choice.step_s for choice in choices)
+    for sharding, layout, memory, _ in choices:
+        assert layout.data * layout.micro_batch * layout.accumulation == batch
+        assert layout.data * layout.tensor * layout.pipeline == hardware.gpus
+        assert (
+            per_node % layout.tensor == shape.kv_heads % layout.tensor == shape.layers % layout.pipeline == 0
+        )
+        assert memory.peak_gib < 0.85 * 80
+        used = {"tp": layout.tensor > 1, "pp": layout.pipeline > 1, "recompute": layout.recompute != "none"}
+        assert {sharding, *(name for name in used if used[name])} <= allowed | {"ddp"}
