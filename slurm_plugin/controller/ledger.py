@@ -21,6 +21,7 @@ class Stage(StrEnum):
 
     WARNING = "warning"
     IN_GRACE = "in grace"
+    AWAITING_FELLOWS = "awaiting fellows"  # untouched, until its warned fellows' grace is over
     STOPPING = "stopping"  # from here on, a hold on the job is fairpack's
 
 

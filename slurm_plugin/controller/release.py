@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slurm_plugin.controller.apply import apply
-from slurm_plugin.controller.ledger import Ledger
+from slurm_plugin.controller.ledger import Ledger, Stage
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.requeues import finish_requeues
@@ -20,10 +20,11 @@ def release(
     cluster: Cluster, store: Store, now_s: float, *, clear_limits: bool = False
 ) -> tuple[list[Outcome], list[str]]:
     """Returns what was done, and notices. Jobs carry their own originals, so they need no ledger."""
+    ledger = store.ledger
+    ledger.requeues = {i: r for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS}
     # Before the full read, which also needs slurmdbd: a held job should not wait for that.
     outcomes = finish_requeues(cluster, store, now_s)
     snapshot = cluster.read()
-    ledger = store.ledger
     _, notices = reconcile(ledger, snapshot)
     found = {} if clear_limits else ceilings(ledger, snapshot.limits)
     outcomes += apply(cluster, store, snapshot, [*_limits_back(snapshot, found), *_jobs_back(snapshot)])

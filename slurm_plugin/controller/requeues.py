@@ -28,15 +28,17 @@ def apply_requeues(
     jobs = cluster.read_jobs(moving_ids | waiting_ids)
     doubts = {requeue: _doubt(requeue, planned, jobs, moving_ids) for requeue in requeues}
     # Jobs that make room for the same job gain nothing unless all of them go.
-    spoilt = {requeue.for_job_id or requeue.job_id for requeue in requeues if doubts[requeue]}
+    spoilt = {_group(requeue) for requeue in requeues if doubts[requeue]}
+    warned = {_group(requeue) for requeue in requeues if planned[requeue.job_id].directives.signal}
 
     outcomes, due = [], []
     for requeue, doubt in doubts.items():
-        if doubt or (requeue.for_job_id or requeue.job_id) in spoilt:
+        if doubt or _group(requeue) in spoilt:
             outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or "it alone would not make enough room"))
             continue
         asked = jobs[requeue.job_id].directives
-        stage = Stage.WARNING if asked.signal else Stage.STOPPING
+        unwarned = Stage.AWAITING_FELLOWS if _group(requeue) in warned else Stage.STOPPING
+        stage = Stage.WARNING if asked.signal else unwarned
         store.ledger.requeues[requeue.job_id] = OpenRequeue(
             requeue, stage, now_s, asked.signal, asked.grace_s
         )
@@ -52,12 +54,17 @@ def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcom
     requeues = store.ledger.requeues
     if not requeues:
         return []
-    jobs = cluster.read_jobs(list(requeues))
+    moving_ids = set(requeues)
+    jobs = cluster.read_jobs(moving_ids | {_group(requeue.action) for requeue in requeues.values()})
     batch = _Batch(cluster, store, now_s)
     for job_id, requeue in list(requeues.items()):
         # Nothing was done to this job, and the reason may be gone: let the policy decide again.
         if requeue.stage is Stage.STOPPING and not requeue.signal and _runs_on(requeue, jobs.get(job_id)):
             batch.close(job_id, Result.SKIPPED, "an earlier cycle ended before it stopped the job")
+        elif requeue.stage is Stage.AWAITING_FELLOWS and (
+            lost := _lost_gain(requeue.action, jobs, moving_ids)
+        ):
+            batch.close(job_id, Result.SKIPPED, lost)
     outcomes = [o for o in batch.advance(list(requeues), jobs) if o.result is not Result.BEGUN]
     if outcomes:
         store.record_outcomes(store.record_intent(now_s, [o.action for o in outcomes]), outcomes)
@@ -67,8 +74,16 @@ def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcom
 def _doubt(
     requeue: Requeue, planned: Mapping[str, Job], jobs: Mapping[str, Job], moving_ids: Collection[str]
 ) -> str | None:
-    if change := change_since(planned[requeue.job_id], jobs.get(requeue.job_id)):
-        return change
+    change = change_since(planned[requeue.job_id], jobs.get(requeue.job_id))
+    return change or _lost_gain(requeue, jobs, moving_ids)
+
+
+def _group(requeue: Requeue) -> str:
+    """The job that gains. Requeues for one job are fellows."""
+    return requeue.for_job_id or requeue.job_id
+
+
+def _lost_gain(requeue: Requeue, jobs: Mapping[str, Job], moving_ids: Collection[str]) -> str | None:
     if requeue.for_job_id and requeue.for_job_id not in moving_ids:
         waiting = jobs.get(requeue.for_job_id)
         if waiting is None or waiting.state is not State.PENDING or waiting.obstacle is Obstacle.HELD:
@@ -100,11 +115,16 @@ class _Batch:
         running = [jobs[i] for i in job_ids if _runs_on(self.open[i], jobs.get(i))]
         for job in running:
             self._warn(job)
-        stopped = self._stop([job for job in running if job.id in self.open and self._is_due(job)])
+        running = [job for job in running if job.id in self.open]
+        # A job that went back to the queue before its fellows would take its own GPUs again.
+        in_grace = {_group(self.open[job.id].action) for job in running if self._has_grace_left(job)}
+        due = {i for i in job_ids if i in self.open and _group(self.open[i].action) not in in_grace}
+        stopped = self._stop([job for job in running if job.id in due])
         jobs = {i: job for i, job in jobs.items() if i not in stopped} | self._await(stopped)
 
         gone = [i for i in job_ids if i in self.open and not _runs_on(self.open[i], jobs.get(i))]
-        self._read_back([job_id for job_id in gone if self._send_back(job_id, jobs.get(job_id))])
+        free = [i for i in gone if i in due or self.open[i].stage is Stage.STOPPING]
+        self._read_back([job_id for job_id in free if self._send_back(job_id, jobs.get(job_id))])
         for job_id in stopped:
             if job_id in self.open and job_id not in gone:
                 self.problems.setdefault(job_id, "Slurm took the requeue, but the job runs on")
@@ -125,10 +145,10 @@ class _Batch:
         elif self.now_s < requeue.since_s:  # The clock went back.
             self.open[job.id] = requeue._replace(since_s=self.now_s)
 
-    def _is_due(self, job: Job) -> bool:
+    def _has_grace_left(self, job: Job) -> bool:
         requeue = self.open[job.id]
         # Even with no grace, a job that requeues itself on the signal gets until the next cycle.
-        return requeue.stage is Stage.STOPPING or self.now_s > requeue.since_s + requeue.grace_s
+        return requeue.stage is Stage.IN_GRACE and self.now_s <= requeue.since_s + requeue.grace_s
 
     def _stop(self, jobs: Sequence[Job]) -> set[str]:
         warned = [job.id for job in jobs if self.open[job.id].stage is not Stage.STOPPING]
@@ -181,6 +201,8 @@ class _Batch:
             return Outcome(requeue.action, Result.FAILED, problem)
         if requeue.stage is Stage.IN_GRACE:
             return Outcome(requeue.action, Result.BEGUN, f"warned with {requeue.signal}")
+        if requeue.stage is Stage.AWAITING_FELLOWS:
+            return Outcome(requeue.action, Result.BEGUN, "it will be stopped with the warned jobs")
         return Outcome(requeue.action, Result.BEGUN, "the job is still giving its GPUs back")
 
     def _try(self, job: Job, write: Callable[..., None], *arguments: object) -> bool:

@@ -292,14 +292,22 @@ def test_a_type_that_the_owner_names_during_a_requeue_binds():
     assert (fake.jobs["1"].steering.gpu_type, fake.held()) == ("a100", set())
 
 
-def test_a_warned_job_runs_on_until_its_grace_is_over():
+def test_a_warned_job_and_its_fellow_run_on_until_its_grace_is_over():
     fake, store = crowded(signal="USR1", grace_s=200), Store()
     assert results(cycle(fake, store))["2"] is Result.BEGUN
-    assert cycle(fake, store).memory.leaving == ("2",)
-    assert fake.jobs["2"].state is State.RUNNING
+    assert cycle(fake, store).memory.leaving == ("1", "2")
+    assert fake.jobs["1"].state is fake.jobs["2"].state is State.RUNNING
     cycle(fake, store)
     assert_room_was_made(fake)
     assert fake.writes.count(("signal", "2")) == 1
+
+
+def test_the_fellow_of_a_warned_job_is_spared_if_the_waiting_job_goes_away():
+    fake, store = crowded(**WARNED), Store()
+    cycle(fake, store)
+    del fake.jobs["9"]
+    cycle(fake, store, nothing)
+    assert ([fake.jobs[job_id].restarts for job_id in "12"], store.ledger.requeues) == ([0, 1], {})
 
 
 @pytest.mark.parametrize("starts_again", [False, True])
@@ -319,8 +327,9 @@ def test_a_warned_job_that_requeues_itself_restarts_once(starts_again):
 def test_holds_that_someone_else_placed_stay():
     fake, store = crowded(**WARNED), Store()
     cycle(fake, store)
-    fake.change("1", obstacle=Obstacle.HELD)
     fake.requeue("2", Obstacle.HELD)
+    cycle(fake, store)
+    fake.change("1", obstacle=Obstacle.HELD)
     cycle(fake, store)
     release(fake, store, fake.now_s)
     assert fake.held() == {"1", "2"}
