@@ -4,7 +4,7 @@ from testbed.recipe import ACCOUNT_OF, ADMIN, Recipe
 
 _LIMITS = ["GrpJobs", "MaxJobs", "MaxSubmitJobs", "MaxWall"]
 LISTING = f"""
-sacctmgr -nP show assoc format=Account,User,ParentName,Share,QOS,DefQOS,GrpTRES,MaxTRES,{",".join(_LIMITS)}
+sacctmgr -nP show assoc format=Account,User,ParentName,Share,QOS,DefaultQOS,GrpTRES,MaxTRES,{",".join(_LIMITS)}
 sacctmgr -nP show qos
 sacctmgr -nP show user format=User,Admin,DefaultAccount
 """
@@ -29,12 +29,13 @@ def restoring_script(recipe: Recipe) -> str:
     no_limits = " ".join([f"GrpTRES={no_tres}", f"MaxTRES={no_tres}", *(f"{name}=-1" for name in _LIMITS)])
     return f"""
 others() {{ sacctmgr -nP show $1 format=$2 | grep -vx $3 | paste -sd,; }}
-# An association that is added again comes back with the limits that it had when it was deleted.
-sacctmgr -i modify account name=$(others account Account root) set {no_limits}
-sacctmgr -i modify user name=$(others user User root) set {no_limits}
 sacctmgr -i delete user name=$(others user User root)
 sacctmgr -i delete account name=$(others account Account root)
 [[ -z $(others qos Name normal) ]] || sacctmgr -i delete qos name=$(others qos Name normal)
 sacctmgr -i modify qos normal set {no_limits} MaxTRESPerUser={no_tres} Flags=-1 Priority=0
-{creation_script(recipe)}
+{creation_script(recipe)} || exit
+# An association that is added again comes back with the limits that it had when it was deleted.
+sacctmgr -i modify account name=$(others account Account root) set {no_limits}
+sacctmgr -i modify user name=$(others user User root) set {no_limits}
+true  # "Nothing modified" is no failure
 """
