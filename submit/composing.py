@@ -56,7 +56,7 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
     lines = [
         sbatch_directive((name, value))
         for name, value in written.items()
-        if (name not in _ABOUT_THIS_CALL or head.has(name)) and (value or "").isprintable()
+        if (name not in _ABOUT_THIS_CALL or head.has(name)) and "\n" not in (value or "")
     ]
     text = render(
         plan,

@@ -65,7 +65,8 @@ def _check(line: CommandLine, script: Script, wishes: Wishes, asked: set[str]) -
     if not script.shebang.startswith("#!"):
         name = next(iter(line.operands), "Standard input")
         raise FairpackError(
-            f"{name} is not a batch script, which begins with #!. To plan a command, put it after --."
+            f"{name} is not a batch script, which begins with #!. "
+            "To run a command, give --fp-model or --fp-template, and put the command after --."
         )
     if script.shebang.endswith("\r"):
         raise FairpackError("The script has DOS line breaks, which sbatch refuses; convert it with dos2unix.")

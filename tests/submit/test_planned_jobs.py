@@ -45,6 +45,14 @@ def test_the_dry_run_is_the_very_script_that_is_sent(login):
     assert options(script)["time"] == "30"
 
 
+def test_an_option_with_a_line_break_stays_on_the_command_line(login):
+    comment = "two\n#SBATCH --qos=high"
+    login.run(f"{SMALL} -G1 --comment", comment, "--", "train.py")
+    [call] = login.calls
+    assert call["words"] == ["--comment", comment]
+    assert "qos" not in call["input"]
+
+
 def test_directives_plan_as_options_do_from_a_file_or_a_pipe(login):
     head = "#!/bin/bash -l\n#SBATCH -G 4\n#FAIRPACK model=gpt2 global-batch=48\n#FAIRPACK precision=fp16\n"
     body = "module load cuda\nfairpack_launch train.py\n"
