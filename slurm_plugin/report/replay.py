@@ -71,9 +71,7 @@ def cautions(replay: Replay) -> list[str]:
 
 def figures_sheet(replay: Replay) -> Sheet:
     columns = [figure_cells(replay.figures[name]) for name in COLUMNS]
-    # A job that really timed out is replayed with the work that it got done, so that row is seldom of use.
-    any_timed_out = any(figures.timed_out for figures in replay.figures.values())
-    labels = [label for label in columns[0] if any_timed_out or "time limit" not in label]
+    labels = [label for label in columns[0] if "time limit" not in label]  # a replay kills no job
     titles = list(COLUMNS.values())
     return Sheet(["", *titles], [[label, *(column[label] for column in columns)] for label in labels], titles)
 

@@ -104,8 +104,7 @@ class _Builder:
         runs = list(self._recorded_runs(job, speeds))
         options = {u: speeds[u] for u in usable if self._hardware.holds(u, last.gpus, nodes)}
         work = sum((run.end_s - run.start_s) * speeds[run.gpu_type] for run in runs)
-        allowed_work = max((last.time_limit_s or NO_LIMIT_S) * speeds[runs[-1].gpu_type], work)
-        self.jobs.append(self._spec(job, nodes, options, work, allowed_work))
+        self.jobs.append(self._spec(job, nodes, options, work))
         self._runs += runs
         self._own_speeds += bool(own_speeds)
         for gpu_type in self._speed_sums:
@@ -124,11 +123,8 @@ class _Builder:
             slowest = min(types, key=speeds.__getitem__)
             yield Run(job.id, start_s - self._began_s, end_s - self._began_s, (), slowest, number > 0)
 
-    def _spec(
-        self, job: PastJob, nodes: int, speeds: Mapping[str, float], work: float, allowed_work: float
-    ) -> JobSpec:
-        """The limit covers the slowest type: a job killed there would flatter the policy that chose it."""
-        fastest, slowest = max(speeds.values()), min(speeds.values())
+    def _spec(self, job: PastJob, nodes: int, speeds: Mapping[str, float], work: float) -> JobSpec:
+        fastest = max(speeds.values())
         profile = tuple((gpu_type, speed / fastest) for gpu_type, speed in speeds.items())
         return JobSpec(
             id=job.id,
@@ -138,7 +134,7 @@ class _Builder:
             nodes=nodes,
             profile=self._profiles.setdefault(profile, f"profile-{len(self._profiles) + 1}"),
             duration_s=work / fastest,
-            time_limit_s=60 * math.ceil(round(allowed_work / slowest / 60, 6)),
+            time_limit_s=job.last.time_limit_s or NO_LIMIT_S,
             movable_rank=self._movable_rank(job),
             named_type=next(iter(speeds)) if len(speeds) == 1 else None,
         )

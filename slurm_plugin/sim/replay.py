@@ -1,5 +1,6 @@
 """A site's history under stock Slurm and under fairpack, beside what really happened."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -36,7 +37,8 @@ class Replay:
 def replay(
     past: Reconstruction, settings: Settings, movable_fraction: float, progress: ProgressBar
 ) -> Replay:
-    scenario, timing = past.scenario, Timing(restart_s=settings.moves.restart_cost_s)
+    # No job is killed: one that a slow type pushed past its limit would flatter the policy that chose it.
+    scenario, timing = past.scenario, Timing(restart_s=settings.moves.restart_cost_s, over_time_s=math.inf)
     histories = {"recorded": past.recorded}
     for policy in POLICIES:
         setup = Setup(policy, movable_fraction, settings=settings.with_all_enabled(), timing=timing)

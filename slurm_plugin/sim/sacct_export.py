@@ -94,7 +94,8 @@ def _whole_rows(rows: Iterable[_Row], columns: list[str]) -> Iterator[_Row]:
         if not "".join(cells).strip() or (named[0] in cells[0].lower() and _columns(cells) == columns):
             continue
         if begun:
-            if columns[len(begun[1]) - 1] not in _FREE_TEXT and len(cells) >= width:
+            stops_in_text = columns[len(begun[1]) - 1] in _FREE_TEXT
+            if not stops_in_text and len(cells) >= width and _begins_a_job(cells, columns):
                 break
             number, cells = begun[0], [*begun[1][:-1], f"{begun[1][-1]}\n{cells[0]}", *cells[1:]]
         elif len(cells) < width and named[-1] in _FREE_TEXT and not _begins_a_job(cells, columns):
@@ -103,7 +104,9 @@ def _whole_rows(rows: Iterable[_Row], columns: list[str]) -> Iterator[_Row]:
         if not begun:
             yield number, cells
     if begun:
-        raise ValueError(f"line {begun[0]} has fewer cells than the header")
+        raise ValueError(
+            f"line {begun[0]} has fewer cells than the header: it is cut short, or a name breaks it"
+        )
 
 
 def _begins_a_job(cells: list[str], columns: list[str]) -> bool:

@@ -49,6 +49,7 @@ class Timing:
     usage_half_life_s: float = 7 * 86400.0  # PriorityDecayHalfLife
     restart_s: float = 120.0  # a restarted job makes no progress for this long
     launch_s: float = 0.0  # nor does any run, while Slurm starts its script
+    over_time_s: float = 0.0  # OverTimeLimit
 
 
 @dataclass(frozen=True, slots=True)

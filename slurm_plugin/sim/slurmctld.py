@@ -89,9 +89,8 @@ class Slurmctld:
         self.running[record.spec.id] = self.pending.pop(record.spec.id)
         self._hold_gpus(record, 1)
         end_s = self.now_s + self._stall_s(record) + record.work_left_s / self.speed(record)
-        heapq.heappush(
-            self._ends, (min(end_s, record.limit_end_s), record.number, record.restarts, record.spec.id)
-        )
+        end_s = min(end_s, record.limit_end_s + self.timing.over_time_s)
+        heapq.heappush(self._ends, (end_s, record.number, record.restarts, record.spec.id))
 
     def requeue(self, record: Record) -> None:
         self._stop(record)

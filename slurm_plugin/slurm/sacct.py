@@ -48,7 +48,7 @@ class Attempt:
     end_s: float | None  # None if it still runs, and the record does not say for how long
     is_running: bool
     may_run_again: bool
-    time_limit_s: int | None
+    time_limit_s: int | None  # its owner's
     asks_for_gpus: bool
     gpus: int
     gpus_by_type: Mapping[str, int]  # empty where accounting does not track types
@@ -103,6 +103,8 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
     asked, held, state = read("reqtres", _gpus), read("alloctres", _gpus), cells.get("state", "").upper()
     typed, nodes = by_type(held), read("nodelist", _nodes)
     tag = read_tag(cells.get("admincomment", ""))
+    limit_s = limit_minutes * 60 if limit_minutes else read("timelimit", _length_s)
+    was_raised = limit_s == tag.gave_limit_s and (tag.asked_limit_s or 0) > 0
     named = tuple(u for u in by_type(asked) if u != (tag.gave_type or "").lower())
     return Attempt(
         job_id=job_id,
@@ -116,7 +118,7 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
         end_s=end_s if start_s is None or elapsed_s is None else start_s + elapsed_s,
         is_running=state.startswith(("RUNNING", "SUSPEND")) or ("end" in cells and end_s is None),
         may_run_again=not state or state.startswith(_MAY_RUN_AGAIN),
-        time_limit_s=limit_minutes * 60 if limit_minutes else read("timelimit", _length_s),
+        time_limit_s=tag.asked_limit_s if was_raised else limit_s,
         asks_for_gpus=any(asked.values()),
         gpus=held.get("gres/gpu") or sum(typed.values()),
         gpus_by_type=typed,

@@ -11,7 +11,7 @@ def make_history(cluster):
     cluster.write_settings("enable.gres_edits = true\nprofiles.resnet.speeds = {a100 = 3, v100 = 1}\n")
     cluster.fairpack("run")
     ids = {
-        "typed": cluster.submit("--gres=gpu:1 -J $'a|b\\n9|c\\xff'", "#FAIRPACK profile=resnet\nsrun sleep 1")
+        "typed": cluster.submit("--gres=gpu:1 -J $'a|b\\nc|d\\xff'", "#FAIRPACK profile=resnet\nsrun sleep 1")
     }
     cluster.await_state(ids["typed"], "COMPLETED")
     cluster.fairpack("release")

@@ -4,9 +4,11 @@ import pytest
 
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.report.figures import progress_bar
 from slurm_plugin.sim.hardware import Hardware
 from slurm_plugin.sim.past import LeftOut, Reshaped
 from slurm_plugin.sim.reconstruction import reconstruct
+from slurm_plugin.sim.replay import replay
 from slurm_plugin.sim.scenario import NodeSpec
 from slurm_plugin.sim.simulation import Setup, simulate
 from slurm_plugin.slurm.sacct import parse_attempt
@@ -157,13 +159,16 @@ def test_a_job_that_cannot_be_replayed_is_left_out_with_its_cause(cells, cause):
         rebuilt(cells)
 
 
+def test_a_job_keeps_its_owners_time_limit():
+    raised = record("2", AdminComment="[fairpack/1 asked_limit_s=600 gave_limit_s=7200]")
+    assert [job.time_limit_s for job in rebuilt(record("1"), raised).scenario.jobs] == [7200, 600]
+
+
 def test_no_job_is_cut_short_by_a_slower_type_than_it_got():
     past = rebuilt(record(on="a100", run_s=7230, State="TIMEOUT"))
-    history = simulate(replace(past.scenario, type_order=("t4", "v100", "a100")), Setup("stock"))
-    assert ([(run.gpu_type, run.end_s) for run in history.runs], history.timed_out) == (
-        [("t4", 28920)],
-        set(),
-    )
+    slowest_first = replace(past, scenario=replace(past.scenario, type_order=("t4", "v100", "a100")))
+    history = replay(slowest_first, SETTINGS, 0, progress_bar).histories["stock"]
+    assert [(run.gpu_type, run.end_s) for run in history.runs] == [("t4", 28920)]
 
 
 def test_both_types_of_one_node_are_used():

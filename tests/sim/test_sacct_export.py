@@ -68,7 +68,7 @@ def test_an_export_reads_the_same_however_it_was_saved(load, content):
     assert load(content) == load(TEXT)
 
 
-@pytest.mark.parametrize("name", ["a|b|c", "a\nb", "a|b\nc|d\n", '"open', "caf\udce9"])
+@pytest.mark.parametrize("name", ["a|b|c", "a\nb", "a|b\nc|d", "a|b\nc\n", '"open', "caf\udce9"])
 @pytest.mark.parametrize("place", [1, 5, len(COLUMNS) - 1])
 def test_a_jobs_name_may_hold_anything(load, name, place):
     columns = [*COLUMNS[:place], "JobName", *COLUMNS[place:-1]]
