@@ -68,7 +68,7 @@ def test_the_same_holds_with_a_partition_for_each_type_and_limits_on_association
 def test_a_newcomer_gets_its_share_from_jobs_that_opted_in_and_then_nothing_changes(cluster):
     install(cluster)
     attempt = 'echo "attempt ${SLURM_RESTART_COUNT:-0}"\n'
-    cluster.run("salloc --no-shell --gres=gpu:t4:2", "user-a")
+    cluster.run("salloc --immediate=30 --no-shell --gres=gpu:t4:2", "user-a")
     cluster.submit("--gres=gpu:t4:2 --no-requeue", MOVABLE + SLEEP)
     cluster.submit("--gres=gpu:t4:4")
     bystanders = set(cluster.queue())
