@@ -6,7 +6,8 @@ the simulator; docs/how-it-decides.md explains each term.
 
 import math
 
-from slurm_plugin.model.settings import HOUR_S
+from slurm_plugin.model.job import Job
+from slurm_plugin.model.settings import HOUR_S, Settings
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.schedule import Schedule, current_option
@@ -16,18 +17,24 @@ UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask f
 AGEING_S = 96 * HOUR_S
 MISFIT_WEIGHT = 4.0
 PRICE_WEIGHT = 3.0
-EXCESS_WEIGHT = 6.0
-DEBT_WEIGHT = 6.0
+EXCESS_WEIGHT = 4.0
+DEBT_WEIGHT = 3.0
 BORROWING_COST = 0.5
 COMMITMENT_S = 24 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
-GPU_POWER = 1.0
+GPU_POWER = 1.3
 PG = 0.5
 SHORTFALL = 1.0
+OVERSHOOT=1.0
+FIRST=0
 
 
 def expected_run_s(candidate: Candidate) -> float:
     """On its fastest type. Stock Slurm might give a job any type, so its limit has to cover the slowest."""
     return (candidate.job.asked_limit_s or UNLIMITED_S) * candidate.menu.slowest_speed
+
+
+def is_long(job: Job, settings: Settings) -> bool:
+    return (job.asked_limit_s or UNLIMITED_S) > settings.admission.long_job_s
 
 
 class Costs:
@@ -68,14 +75,13 @@ class Costs:
         """How far past its share the job takes its account, once that has given up `released_gpus` of the type."""
         schedule, account = self._schedule, candidate.job.account
         entitled = max(schedule.grants.entitled.get(account, 0.0), 1e-3)
-        midway = (
-            schedule.received[account]
-            + schedule.lined_up[account]
-            + (option.gpus / 2 - released_gpus) * option.speed
-        )
-        excess = midway / entitled - 1
+        before = schedule.received[account] + schedule.lined_up[account] - released_gpus * option.speed
+        overshoot = min(max(before + option.gpus * option.speed - entitled, 0), option.gpus * option.speed)
+        excess = (before + OVERSHOOT * overshoot) / entitled - 1
         if excess > 0:
             excess *= min(expected_run_s(candidate) / option.speed / COMMITMENT_S, 1)
+        if before < 1e-6:
+            excess -= FIRST
         debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
         borrows = schedule.headroom_gpus(account, option.gpu_type) + released_gpus < option.gpus
         return EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt + BORROWING_COST * borrows

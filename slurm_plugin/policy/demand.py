@@ -16,6 +16,7 @@ from slurm_plugin.policy.weights import account_weights
 
 # Users can make up speeds, and the solver's work grows with the square of the tenants.
 MAX_KINDS_PER_ACCOUNT = 6
+UNIT=1
 
 
 class Candidate(NamedTuple):
@@ -124,7 +125,7 @@ def _kinds(account: str, weight: float, groups: Mapping[Pace, int], most_gpus: i
     for name, gpus, (speeds, unit) in named:
         # Divided by demand, not evenly: one odd job must not cost an account half its weight.
         part = gpus / total_gpus
-        speedup = {gpu_type: speed / unit for gpu_type, speed in speeds}
+        speedup = {gpu_type: speed / unit**UNIT for gpu_type, speed in speeds}
         yield Kind(
             account, dict(speeds), Tenant(name, speedup, weight * part, min(total_gpus, most_gpus) * part)
         )

@@ -33,6 +33,7 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
         gpu_type = bid.option.gpu_type
         if bar(schedule, bid.candidate, bid.option) or schedule.find(bid.candidate, bid.option):
             continue
+        bid = bid._replace(option=bid.option._replace(nodes=schedule.open_nodes(bid.candidate, bid.option)))
         if not _displace(schedule, victims, [bid], victims.for_bid(bid)):
             refusals[gpu_type] += 1
             if refusals[gpu_type] == MAX_REFUSALS:
@@ -78,7 +79,7 @@ def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[
     room.take(placement)
     new_homes: dict[str, Placement] = {}
     for victim in chosen:
-        if home := room.find(victim.job.request, option.gpu_type, current_option(victim).nodes):
+        if home := room.find(victim.job.request, option.gpu_type, schedule.open_nodes(victim, current_option(victim))):
             room.take(home)
             new_homes[victim.job.id] = home
     homeless = [victim for victim in chosen if victim.job.id not in new_homes]
@@ -102,7 +103,11 @@ def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[
 def _rehouse(schedule: Schedule, turn: Turn) -> None:
     """A displaced job takes the fastest type with room, and otherwise waits."""
     victim = turn.candidate
+    # It must have a restart left to leave a slower type by.
+    has_restarts_left = victim.job.restarts + 1 < schedule.settings.moves.max_restarts
     for option in victim.menu.options.values():
+        if option.speed < turn.option.speed and not has_restarts_left:
+            break
         if not bar(schedule, victim, option) and (home := schedule.find(victim, option)):
             schedule.start(turn._replace(option=option, step=Step.START), home)
             return

@@ -1,6 +1,6 @@
 """When a slow GPU is worse than a wait."""
 
-from slurm_plugin.policy.costs import UNLIMITED_S, expected_run_s
+from slurm_plugin.policy.costs import expected_run_s, is_long
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.schedule import Schedule
 
@@ -25,7 +25,7 @@ class Patience:
         schedule, job = self._schedule, candidate.job
         if (
             job.interactive
-            or (job.asked_limit_s or UNLIMITED_S) <= self._rules.long_job_s
+            or not is_long(job, schedule.settings)
             or schedule.snapshot.now_s - job.eligible_s >= self._rules.max_wait_for_better_type_s
             or job.id in schedule.memory.stalled
         ):

@@ -17,7 +17,7 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 
 # A running job asks for a faster type only if it is this much faster, and saves this many restarts' time.
 LEAST_SPEEDUP = 1.3
-LEAST_REPAYMENT = 10
+LEAST_REPAYMENT = 25
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 

@@ -59,15 +59,17 @@ class Schedule:
             self._charge(candidate, candidate.job.holdings, 1)
         self.requeueable = [c for c in demand.running if c.movable and self._may_be_requeued(c)]
 
-    def find(self, candidate: Candidate, option: Option) -> Placement | None:
-        """Where the job would start now, without delaying a job that nodes are gathered for."""
-        job, nodes = candidate.job, option.nodes
+    def open_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
+        """Those on which it would not delay a job that nodes are gathered for."""
         reservation = self.reservations.get(option.gpu_type)
-        if reservation and reservation.job_id != job.id:
-            limit_s = self.demand.menus.time_limit_s(job, option)
-            if limit_s is None or self.snapshot.now_s + limit_s > reservation.from_s:
-                nodes -= reservation.nodes
-        return self.room.find(job.request, option.gpu_type, nodes)
+        if not reservation or reservation.job_id == candidate.job.id:
+            return option.nodes
+        limit_s = self.demand.menus.time_limit_s(candidate.job, option)
+        ends_in_time = limit_s is not None and self.snapshot.now_s + limit_s <= reservation.from_s
+        return option.nodes if ends_in_time else option.nodes - reservation.nodes
+
+    def find(self, candidate: Candidate, option: Option) -> Placement | None:
+        return self.room.find(candidate.job.request, option.gpu_type, self.open_nodes(candidate, option))
 
     def start(self, turn: Turn, placement: Placement) -> None:
         job = turn.candidate.job

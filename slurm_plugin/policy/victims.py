@@ -4,15 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
-from slurm_plugin.policy.costs import shortfall_cost
+from slurm_plugin.policy.costs import is_long, shortfall_cost
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.queueing import Bid, Queues
 from slurm_plugin.policy.schedule import Schedule, current_option
 
 # By how much a bid must be cheaper than the job that it displaces.
-MARGIN = 2.0
-RECLAIM_MARGIN = -1.0  # where it takes back what was lent
-SWAP_MARGIN = 1.0
+MARGIN = 3.5
+RECLAIM_MARGIN = 0.5  # where it takes back what was lent
+SWAP_MARGIN = 2.0
+RESTART_MARGIN = 1.0
 
 
 class Victims:
@@ -38,13 +39,8 @@ class Victims:
         """Whether all of them should, seeing that each one leaves its account with less."""
         released_gpus: Counter[str] = Counter()
         for victim in victims:
-            job, heir = victim.job, bid.candidate.job
-            released_gpus[job.account] += current_option(victim).gpus
-            if job.account == heir.account and self._queues.rank(job) < self._queues.rank(heir):
-                return False
-            is_lent = self.is_lent(victim, bid, released_gpus[job.account])
-            margin = SWAP_MARGIN if heir.holdings else RECLAIM_MARGIN if is_lent else MARGIN
-            if self._cost(victim, bid, released_gpus[job.account]) <= bid.cost + margin:
+            released_gpus[victim.job.account] += current_option(victim).gpus
+            if not self._gives_way(victim, bid, released_gpus[victim.job.account]):
                 return False
         return True
 
@@ -55,6 +51,22 @@ class Victims:
             headroom_gpus(bid.candidate.job.account, gpu_type) >= bid.option.gpus
             and headroom_gpus(victim.job.account, gpu_type) + released_gpus <= 0
         )
+
+    def _gives_way(self, victim: Candidate, bid: Bid, released_gpus: int) -> bool:
+        job, heir, schedule = victim.job, bid.candidate.job, self._schedule
+        if job.account == heir.account and self._queues.rank(job) < self._queues.rank(heir):
+            return False
+        if heir.holdings:
+            margin = SWAP_MARGIN
+        else:
+            margin = RECLAIM_MARGIN if self.is_lent(victim, bid, released_gpus) else MARGIN
+        # For short jobs the grants alone decide: one always gets back what was lent, and keeps it.
+        if margin == RECLAIM_MARGIN and not is_long(heir, schedule.settings):
+            return True
+        is_within_grant = schedule.headroom_gpus(job.account, bid.option.gpu_type) + released_gpus > 0
+        if is_within_grant and not is_long(job, schedule.settings):
+            return False
+        return self._cost(victim, bid, released_gpus) > bid.cost + margin
 
     def _cost(self, victim: Candidate, bid: Bid, released_gpus: int) -> float:
         """What it would bid to get its GPUs back."""
@@ -72,7 +84,7 @@ class Victims:
 
     def _own_cost(self, victim: Candidate) -> float:
         misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
-        return self._costs.size(victim, self._costs.left_s(victim)) + misfit
+        return self._costs.size(victim, self._costs.left_s(victim)) + misfit - RESTART_MARGIN * victim.job.restarts
 
     def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
         return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id
