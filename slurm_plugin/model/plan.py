@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from slurm_plugin.model.cluster import GpuCounts
 from slurm_plugin.model.job import Steering
@@ -66,6 +67,21 @@ class Entitlement:
     prices: Mapping[str, float]  # what a GPU of each type is worth to the average job; less if some are spare
 
 
+class Watch(NamedTuple):
+    """A running job, kept until it ends to learn how much of its time limit it used."""
+
+    account: str
+    start_s: float
+    use_per_s: float
+
+
+class Tally(NamedTuple):
+    """An account's recent runs."""
+
+    used: float  # the parts of their time limits, added up
+    ended: float
+
+
 @dataclass(frozen=True, slots=True)
 class Memory:
     """What `decide` needs from earlier cycles. Every field has a default, and is plain JSON."""
@@ -83,6 +99,8 @@ class Memory:
     shortfalls_gpus: Mapping[str, float] = field(default_factory=dict)  # how fast the balances grow
     promised: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # job: type to start on, since
     stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
+    watched: Mapping[str, Watch] = field(default_factory=dict)  # by job
+    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ def admit(schedule: Schedule, queues: Queues) -> None:
 def line_up(schedule: Schedule, queues: Queues) -> None:
     """Type and order enough jobs to take the GPUs that may free before the next cycle."""
     wanted_gpus = Counter(dict.fromkeys(schedule.demand.capacity, LEAST_LINE_GPUS))
-    for job, _, _ in schedule.demand.running:
+    for job, *_ in schedule.demand.running:
         if job.id not in schedule.turns and (job.start_s or 0) >= schedule.clock_s - JUST_BEFORE_S:
             for part in job.holdings:
                 wanted_gpus[part.gpu_type] += 2 * part.gpus
@@ -82,7 +82,7 @@ def _reserve(schedule: Schedule, candidate: Candidate, option: Option) -> None:
 def _ends(schedule: Schedule, gpu_type: str) -> list[tuple[float, str, Placement]]:
     ends = [
         (_limit_end_s(job), job.id, job.holdings)
-        for job, _, _ in schedule.demand.running
+        for job, *_ in schedule.demand.running
         if job.id not in schedule.turns and any(part.gpu_type == gpu_type for part in job.holdings)
     ]
     for job_id, placement in schedule.placements.items():

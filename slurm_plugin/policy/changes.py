@@ -61,7 +61,7 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
 
 def _resting(schedule: Schedule, candidate: Candidate) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
-    job, menu, _ = candidate
+    job, menu, *_ = candidate
     present = menu.options.get(job.steering.gpu_type or "")
     if present and present.speed == 1 and job.steering == (present.gpu_type, job.asked_limit_s, 0):
         return job.steering
@@ -78,7 +78,7 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
         job = turn.candidate.job
         if not job.holdings and steerings[job_id] != job.steering:
             yield EditJob(job_id, job.steering, steerings[job_id], turn_reason(schedule, turn))
-    for job, menu, _ in schedule.demand.waiting:
+    for job, menu, *_ in schedule.demand.waiting:
         if job.id not in schedule.turns and steerings[job.id] != job.steering:
             reason = "other jobs are ahead of it in line" if menu.options else "no one GPU type will do"
             yield EditJob(job.id, job.steering, steerings[job.id], reason)

@@ -10,27 +10,21 @@ from slurm_plugin.model.job import Job
 from slurm_plugin.model.settings import HOUR_S, Settings
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Menu, Option
+from slurm_plugin.policy.run_times import UNLIMITED_S
 from slurm_plugin.policy.schedule import Schedule, current_option
 
-UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask for
-
 AGEING_S = 96 * HOUR_S
-MISFIT_WEIGHT = 4.0
+MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 4.0
 DEBT_WEIGHT = 3.0
 BORROWING_COST = 0.5
-COMMITMENT_S = 24 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
+COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
 GPU_POWER = 1.3
 PG = 0.5
 SHORTFALL = 1.0
-OVERSHOOT=1.0
-FIRST=0
-
-
-def expected_run_s(candidate: Candidate) -> float:
-    """On its fastest type. Stock Slurm might give a job any type, so its limit has to cover the slowest."""
-    return (candidate.job.asked_limit_s or UNLIMITED_S) * candidate.menu.slowest_speed
+OVERSHOOT = 1.0
+FIRST = 0
 
 
 def is_long(job: Job, settings: Settings) -> bool:
@@ -45,11 +39,11 @@ class Costs:
     def left_s(self, candidate: Candidate) -> float:
         """On its fastest type. One that has outrun the guess is taken to be well short of its end."""
         if not candidate.job.holdings:
-            return expected_run_s(candidate)
+            return candidate.run_s
         done_s = (
             max(self._schedule.clock_s - (candidate.job.start_s or 0), 0) * current_option(candidate).speed
         )
-        return max(expected_run_s(candidate) - done_s, done_s / 2)
+        return max(candidate.run_s - done_s, done_s / 2)
 
     def size(self, candidate: Candidate, left_s: float) -> float:
         """Small jobs first. Age counts against size without bound, so none starves."""
@@ -79,7 +73,7 @@ class Costs:
         overshoot = min(max(before + option.gpus * option.speed - entitled, 0), option.gpus * option.speed)
         excess = (before + OVERSHOOT * overshoot) / entitled - 1
         if excess > 0:
-            excess *= min(expected_run_s(candidate) / option.speed / COMMITMENT_S, 1)
+            excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
         if before < 1e-6:
             excess -= FIRST
         debt = 1 - schedule.grants.target.get(account, 0.0) / entitled

@@ -14,6 +14,7 @@ from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, short
 from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
 from slurm_plugin.policy.queueing import Queues
+from slurm_plugin.policy.run_times import count_ended, watches
 from slurm_plugin.policy.schedule import Schedule
 from slurm_plugin.policy.stalls import newly_stalled, promises
 
@@ -30,6 +31,7 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
         schedule.memory,
         entitlement=schedule.grants.entitlement,
         shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
+        watched=watches(schedule.demand.running),
         promised={} if deferred else promises(schedule),
     )
     quiet_until_s = snapshot.now_s if schedule.placements or deferred else _next_timer_s(schedule)
@@ -37,7 +39,7 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
 
 
 def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
-    memory = carry_forward(memory, snapshot.now_s, settings)
+    memory = count_ended(carry_forward(memory, snapshot.now_s, settings), snapshot)
     demand = gather_demand(snapshot, memory, settings)
     grants = grant(entitle(demand, memory.entitlement, settings.shares.mode), memory, settings)
     schedule, queues = _schedule(snapshot, memory, settings, demand, grants)
@@ -72,11 +74,11 @@ def _next_timer_s(schedule: Schedule) -> float:
 def _standings(schedule: Schedule) -> tuple[Standing, ...]:
     """As Slurm has things now, before the plan."""
     used: dict[Slot, int] = defaultdict(int)
-    for job, _, _ in schedule.demand.running:
+    for job, *_ in schedule.demand.running:
         for part in job.holdings:
             used[job.account, part.gpu_type] += part.gpus
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
-    for job, menu, _ in schedule.demand.waiting:
+    for job, menu, *_ in schedule.demand.waiting:
         by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
     waiting: dict[Slot, int] = defaultdict(int)
     for (account, menu), gpus in by_menu.items():

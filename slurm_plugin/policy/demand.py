@@ -11,18 +11,19 @@ from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.menu import Menu, Pace
 from slurm_plugin.policy.options import Menus
+from slurm_plugin.policy.run_times import allowance_s, habits
 from slurm_plugin.policy.shares import Tenant
 from slurm_plugin.policy.weights import account_weights
 
 # Users can make up speeds, and the solver's work grows with the square of the tenants.
 MAX_KINDS_PER_ACCOUNT = 6
-UNIT=1
 
 
 class Candidate(NamedTuple):
     job: Job
     menu: Menu
     movable: bool
+    run_s: float  # a guess at its whole length, on its fastest type
 
 
 class Kind(NamedTuple):
@@ -50,6 +51,12 @@ class Demand:
 
 def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Demand:
     demand = Demand(Menus(snapshot, settings))
+    habit = habits(memory)
+
+    def candidate(job: Job) -> Candidate:
+        menu = demand.menus.of(job)
+        return Candidate(job, menu, is_movable(job, settings), allowance_s(job, menu) * habit[job.account])
+
     in_service = [node for node in snapshot.nodes if not node.unavailable]
     for node in in_service:
         for gpu_type, gpus in node.gpus.items():
@@ -58,13 +65,13 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
         if job.state is State.FINISHING or (job.id in memory.leaving and job.holdings):
             demand.departing.append(job)
         elif job.state is not State.PENDING:
-            demand.running.append(Candidate(job, demand.menus.of(job), is_movable(job, settings)))
+            demand.running.append(candidate(job))
         elif job.obstacle:
             continue
         elif job.exemption:
             demand.exempt.append(job)
         else:
-            demand.waiting.append(Candidate(job, demand.menus.of(job), is_movable(job, settings)))
+            demand.waiting.append(candidate(job))
     groups = _groups(demand, {node.name for node in in_service})
     demand.weights = account_weights(snapshot.accounts, sorted(groups))
     if settings.admission.max_borrow_s is not None:
@@ -99,9 +106,9 @@ def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace,
     """The GPUs that each account holds or waits for, by how its jobs run."""
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
     groups: dict[str, dict[Pace, int]] = defaultdict(lambda: defaultdict(int))
-    for job, menu, _ in demand.waiting:
+    for job, menu, *_ in demand.waiting:
         by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
-    for job, menu, _ in demand.running:
+    for job, menu, *_ in demand.running:
         for node, gpu_type, gpus, _, _ in job.holdings:
             if node in in_service and gpu_type in menu.options:
                 by_menu[job.account, menu] += gpus
@@ -125,7 +132,7 @@ def _kinds(account: str, weight: float, groups: Mapping[Pace, int], most_gpus: i
     for name, gpus, (speeds, unit) in named:
         # Divided by demand, not evenly: one odd job must not cost an account half its weight.
         part = gpus / total_gpus
-        speedup = {gpu_type: speed / unit**UNIT for gpu_type, speed in speeds}
+        speedup = {gpu_type: speed / unit for gpu_type, speed in speeds}
         yield Kind(
             account, dict(speeds), Tenant(name, speedup, weight * part, min(total_gpus, most_gpus) * part)
         )

@@ -82,7 +82,7 @@ def _movability(schedule: Schedule, candidate: Candidate) -> str:
 
 
 def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
-    job, menu, _ = candidate
+    job, menu, *_ = candidate
     turn = schedule.turns.get(job.id)
     if turn and turn.step is Step.START:
         return f"is about to run: {turn_reason(schedule, turn)}"

@@ -64,7 +64,7 @@ def _limited_accounts(schedule: Schedule) -> set[str]:
 
 def _waiting_accounts(schedule: Schedule, types: Mapping[str, str | None]) -> dict[str, set[str]]:
     rivals: dict[str, set[str]] = defaultdict(set)
-    for job, menu, _ in schedule.demand.waiting:
+    for job, menu, *_ in schedule.demand.waiting:
         # Without the ordering, only limits keep the way clear for a job that is about to start.
         if job.id not in schedule.placements or not schedule.settings.enable.ordering:
             for gpu_type in (given,) if (given := types[job.id]) else menu.options:
@@ -83,7 +83,7 @@ def _needed_gpus(schedule: Schedule) -> dict[Slot, int]:
     """What Slurm will count against each limit if every job with a turn starts."""
     limits = schedule.settings.limits
     needed: dict[Slot, int] = defaultdict(int)
-    for job, _, _ in schedule.demand.running:
+    for job, *_ in schedule.demand.running:
         is_counted = limits.on == "association" or job.qos == limits.qos_prefix + job.account
         if is_counted and job.id not in schedule.turns:
             for part in job.holdings:

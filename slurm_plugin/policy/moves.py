@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import chain
 
 from slurm_plugin.policy.bars import bar
-from slurm_plugin.policy.costs import expected_run_s
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.migration import match
 from slurm_plugin.policy.queueing import Bid, Queues
@@ -45,9 +44,7 @@ def _gathering(schedule: Schedule, queues: Queues) -> list[Bid]:
     costs, bids = queues.costs, []
     for reservation in schedule.reservations.values():
         candidate, option = schedule.turns[reservation.job_id][:2]
-        own_cost = (
-            costs.size(candidate, expected_run_s(candidate)) + costs.misfits(candidate.menu)[option.gpu_type]
-        )
+        own_cost = costs.size(candidate, candidate.run_s) + costs.misfits(candidate.menu)[option.gpu_type]
         # Its own place in line is already charged to its account.
         bids.append(Bid(candidate, option, own_cost + costs.unfairness(candidate, option, option.gpus)))
     return bids
@@ -79,7 +76,9 @@ def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[
     room.take(placement)
     new_homes: dict[str, Placement] = {}
     for victim in chosen:
-        if home := room.find(victim.job.request, option.gpu_type, schedule.open_nodes(victim, current_option(victim))):
+        if home := room.find(
+            victim.job.request, option.gpu_type, schedule.open_nodes(victim, current_option(victim))
+        ):
             room.take(home)
             new_homes[victim.job.id] = home
     homeless = [victim for victim in chosen if victim.job.id not in new_homes]

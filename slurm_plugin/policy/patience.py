@@ -1,6 +1,6 @@
 """When a slow GPU is worse than a wait."""
 
-from slurm_plugin.policy.costs import expected_run_s, is_long
+from slurm_plugin.policy.costs import is_long
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.schedule import Schedule
 
@@ -10,6 +10,7 @@ TOLERANCE = 1.3
 BACKLOG_POWER = 0.4
 MOVABLE = 100.0
 PATG = 0.0
+WAITED = 0.4
 
 
 class Patience:
@@ -30,9 +31,9 @@ class Patience:
             or job.id in schedule.memory.stalled
         ):
             return 0.0
-        run_s = expected_run_s(candidate)
+        run_s = candidate.run_s
         # The longer it has waited already, the longer it is likely to wait yet.
-        wait_s = queue_s + max(schedule.clock_s - job.eligible_s, 0)
+        wait_s = queue_s + WAITED * max(schedule.clock_s - job.eligible_s, 0)
         return (
             run_s
             / (wait_s + run_s / candidate.menu.fastest_speed)

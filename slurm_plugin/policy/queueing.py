@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
-from slurm_plugin.policy.costs import Costs, expected_run_s, shortfall_cost
+from slurm_plugin.policy.costs import Costs, shortfall_cost
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.grants import Slot
 from slurm_plugin.policy.menu import Option
@@ -17,7 +17,7 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 
 # A running job asks for a faster type only if it is this much faster, and saves this many restarts' time.
 LEAST_SPEEDUP = 1.3
-LEAST_REPAYMENT = 25
+LEAST_REPAYMENT = 10
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 
@@ -69,14 +69,13 @@ class Queues:
     def _enqueue_waiting(self) -> None:
         schedule, patience = self._schedule, Patience(self._schedule)
         in_order = sorted(
-            (self.rank(c.job), self.costs.size(c, expected_run_s(c)), c.job.id, c)
-            for c in schedule.demand.waiting
+            (self.rank(c.job), self.costs.size(c, c.run_s), c.job.id, c) for c in schedule.demand.waiting
         )
         ahead_gpu_s: dict[str, float] = defaultdict(float)
         for rank, size, job_id, candidate in in_order:
-            job, menu, _ = candidate
+            job, menu, *_ = candidate
             queue_s = ahead_gpu_s[job.account] / (schedule.grants.entitled.get(job.account) or 1e-3)
-            ahead_gpu_s[job.account] += expected_run_s(candidate) * job.request.gpus
+            ahead_gpu_s[job.account] += candidate.run_s * job.request.gpus
             lowest_speed = self._lowest_speeds[job_id] = patience.lowest_speed(candidate, queue_s)
             for gpu_type, misfit in self.costs.misfits(menu).items():
                 if (option := menu.options[gpu_type]).speed >= lowest_speed:
@@ -85,7 +84,7 @@ class Queues:
                     )
 
     def _enqueue_for_faster_types(self, candidate: Candidate) -> None:
-        job, menu, _ = candidate
+        job, menu, *_ = candidate
         speed = current_option(candidate).speed
         if speed * LEAST_SPEEDUP > menu.fastest_speed:
             return

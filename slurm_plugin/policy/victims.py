@@ -12,8 +12,8 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 # By how much a bid must be cheaper than the job that it displaces.
 MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
-SWAP_MARGIN = 2.0
-RESTART_MARGIN = 1.0
+SWAP_MARGIN = 3.0
+RESTART_MARGIN = 1.5
 
 
 class Victims:
@@ -84,7 +84,11 @@ class Victims:
 
     def _own_cost(self, victim: Candidate) -> float:
         misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
-        return self._costs.size(victim, self._costs.left_s(victim)) + misfit - RESTART_MARGIN * victim.job.restarts
+        return (
+            self._costs.size(victim, self._costs.left_s(victim))
+            + misfit
+            - RESTART_MARGIN * victim.job.restarts
+        )
 
     def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
         return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id

@@ -123,7 +123,7 @@ def test_no_gpu_idles_while_a_job_that_fits_it_waits_unless_why_gives_a_reason(s
     schedule, _ = work_out(snapshot, Memory(), builders.settings())
     sentences = explain(snapshot, Memory(), builders.settings())
     assert sentences.keys() == {one.id for one in snapshot.jobs}
-    for one, menu, _ in schedule.demand.waiting:
+    for one, menu, *_ in schedule.demand.waiting:
         for gpu_type, option in menu.options.items():
             if one.id not in schedule.placements and schedule.room.find(one.request, gpu_type, option.nodes):
                 excuse = sentences[one.id].partition(f"{gpu_type} has idle GPUs, but ")[2]
