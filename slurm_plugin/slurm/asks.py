@@ -26,6 +26,16 @@ class Ask(NamedTuple):
     needs_other_type: bool  # a limit of the site's bars the type that fairpack gave
 
 
+def legible(row: Row) -> Row:
+    """Slurm takes slips such as `--gres=gpu:1,`. Such a job's GPUs are known only by Slurm's count."""
+    try:
+        for text in _fields(row).values():
+            parse_gres(text)
+    except ValueError:
+        return row._replace(per_job="", per_node="", per_task="", per_socket="")
+    return row
+
+
 def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask | None:
     """None for a job without GPUs."""
     fields = _fields(row)
@@ -110,6 +120,7 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
         # squeue shows no --nodes as --nodes=1. A job too large for its nodes must be free to spread.
         largest = max((gpus_by_type(layout.resources[name]).total() for name in allowed), default=gpus)
         max_nodes = None if gpus > nodes * largest else nodes
+    memory_mib = _memory_mib(row, gpus, layout)
     return Request(
         gpus=gpus,
         nodes=nodes,
@@ -117,9 +128,21 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
         gpus_per_node=per_node or (gpus if max_nodes == 1 else None),
         gpus_per_task=each(row.per_task) or 1,
         cpus=int(row.cpus),
-        memory_mib=parse_mib(parse_tres(row.tres).get("mem", "0")),
-        exclusive=row.oversubscribe == "NO",
+        memory_mib=memory_mib or 0,
+        exclusive=row.oversubscribe == "NO" or memory_mib is None,
     )
+
+
+def _memory_mib(row: Row, gpus: int, layout: Layout) -> int | None:
+    """None for a job that takes all the memory of its nodes, so that no other can share them."""
+    shown_mib = parse_mib(parse_tres(row.tres).get("mem", "0"))
+    if row.memory != "0" or not shown_mib:
+        return shown_mib
+    # The job names no amount, and squeue shows the whole of some node, which may be larger than the others.
+    listed = (layout.partitions[name] for name in row.partitions.split(",") if name in layout.partitions)
+    if mib_per_gpu := max((partition.defaults.mib_per_gpu for partition in listed), default=0):
+        return gpus * mib_per_gpu
+    return None if "MEMORY" in layout.config["SelectTypeParameters"].upper() else 0
 
 
 def _listed_partitions(row: Row, tag: Tag) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from slurm_plugin.model.job import Exemption, Job, Native, Obstacle, State, Steering
 from slurm_plugin.slurm.accounting import Accounting
 from slurm_plugin.slurm.arrays import list_tasks
-from slurm_plugin.slurm.asks import Ask, parse_ask
+from slurm_plugin.slurm.asks import Ask, legible, parse_ask
 from slurm_plugin.slurm.holdings import detailed_gpus, evident_gpus, holdings_of
 from slurm_plugin.slurm.layout import Layout
 from slurm_plugin.slurm.runner import Runner
@@ -26,29 +26,19 @@ _STATES = {
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE"}
 _ENDED |= {"OUT_OF_MEMORY", "REVOKED", "STAGE_OUT"}
 
-_IMPOSSIBLE = (
-    "BadConstraints",
-    "PartitionConfig",
-)  # these may be only because of the type that fairpack gave
+_LONGEST_SHOWN_S = 365 * 24 * 3600  # of a time limit
+
+# These may be only because of the type that fairpack gave.
+_IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
 _REFUSED = ("Invalid", "PartitionTimeLimit", "PartitionNodeLimit", "AccountNotAllowed", "QOSNotAllowed")
 _LIMITED = ("Assoc", "QOS", "Max", "Licenses", "BurstBuffer", "Reservation")
 
 # All that `parse_ask` reads of a row. A long queue has few distinct requests.
 _ask_key = attrgetter(
-    *(
-        "state",
-        "user",
-        "account",
-        "qos",
-        "partitions",
-        "reservation",
-        "het_job",
-        "nodes",
-        "max_nodes",
-        "cpus",
-    ),
-    *("tasks", "sockets", "oversubscribe", "per_node", "per_job", "per_task", "per_socket", "tres"),
-    *("required_nodes", "excluded_nodes", "constraint", "reason"),
+    *("state", "reason", "user", "account", "qos", "partitions", "reservation", "het_job"),
+    *("nodes", "max_nodes", "cpus", "memory", "tasks", "sockets", "oversubscribe"),
+    *("per_node", "per_job", "per_task", "per_socket", "tres"),
+    *("required_nodes", "excluded_nodes", "constraint"),
 )
 
 
@@ -110,7 +100,7 @@ def parse_jobs(
     """The GPU jobs among them, as yet without holdings."""
     asks: dict[object, Ask | None] = {}
     for record in records:
-        row = record.row
+        row = legible(record.row)
         if row.state in _ENDED:
             continue
         try:
@@ -119,7 +109,7 @@ def parse_jobs(
             if key not in asks:
                 asks[key] = parse_ask(row, tag, layout, accounting)
             if ask := asks[key]:
-                yield _job(row, tag, ask, layout, accounting, now_s), record
+                yield _job(row, tag, ask, layout, accounting, now_s), record._replace(row=row)
         except ValueError as error:
             raise ValueError(f"in job {row.id}, {error}") from None
 
@@ -128,6 +118,8 @@ def _job(row: Row, tag: Tag, ask: Ask, layout: Layout, accounting: Accounting, n
     if not (state := _STATES.get(row.state)):
         raise ValueError(f"the state {row.state!r} is unknown")
     limit_s, restarts = parse_limit_s(row.time_limit), int(row.restarts)
+    if row.time_limit == "INVALID" and (tag.gave_limit_s or 0) > _LONGEST_SHOWN_S:
+        limit_s = tag.gave_limit_s
     limit_is_given = tag.asked_limit_s is not None and tag.gave_limit_s == (limit_s or UNLIMITED_S)
     # fairpack notes `ran_on` with any change of type, so without a note it still has that of the last run.
     ran_on = tag.ran_on if tag.ran_on_restarts == restarts else ask.gpu_type

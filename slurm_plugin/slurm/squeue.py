@@ -34,6 +34,7 @@ class Row(NamedTuple):
     nodes: str = "NumNodes"
     max_nodes: str = "MaxNodes"
     cpus: str = "NumCPUs"
+    memory: str = "MinMemory"
     tasks: str = "NumTasks"
     sockets: str = "Sockets"
     oversubscribe: str = "OverSubscribe"

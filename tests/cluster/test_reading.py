@@ -65,6 +65,26 @@ def test_every_form_of_request_is_counted(cluster, slurm):
     assert slurm.read_jobs(jobs.keys()) == jobs
 
 
+def test_a_slip_that_slurm_accepts_leaves_one_job_alone_and_the_queue_readable(cluster, slurm):
+    slips = [cluster.submit(f"--hold --gres='{text}'") for text in ("gpu:1,", "gpu:1(")]
+    running = cluster.submit("--gres=gpu:t4:2, -N2")
+    cluster.await_state(running)
+    jobs = slurm.jobs()
+    assert {(jobs[i].exemption, jobs[i].request.gpus) for i in slips} == {(Exemption.UNUSUAL_REQUEST, 1)}
+    assert held(jobs[running]) == {("n5", "t4"): 2, ("n6", "t4"): 2}
+
+
+def test_a_job_that_names_no_amount_of_memory_is_not_sized_by_one_node(cluster, slurm):
+    def sized(options):
+        job_id = cluster.submit(f"--hold --gres=gpu:2 {options}")
+        request = slurm.job(job_id).request
+        return request.memory_mib, request.exclusive
+
+    by_gpu = "PartitionName=by-gpu Nodes=n[1-6] DefMemPerGPU=1000"
+    cluster.configure(extra_lines=(by_gpu,), settings={"DefMemPerCPU": "0"})
+    assert (sized("--mem=0"), sized("-p by-gpu")) == ((0, True), (2000, False))
+
+
 def test_the_owners_words_narrow_the_nodes(cluster, slurm):
     cluster.run("sacctmgr -i modify qos normal set MaxTRESPerUser=gres/gpu:a100=1")
     expected = {

@@ -76,6 +76,11 @@ def test_a_job_is_retyped_in_its_own_field_and_can_be_put_back(cluster, slurm):
         assert cluster.show(job_id, f"'{fields}'") == before
 
 
+def test_a_limit_raised_past_the_year_that_squeue_can_show_is_still_known(cluster, slurm):
+    job = slurm.change(cluster.submit("--hold --time=100-0 --gres=gpu:1"), time_limit_s=500 * 86400)
+    assert (job.steering.time_limit_s, job.asked_limit_s) == (500 * 86400, 100 * 86400)
+
+
 def test_a_type_and_a_time_limit_that_the_owner_changes_bind(cluster, slurm):
     job_id = cluster.submit("--hold --time=10 --gres=gpu:1")
     slurm.change(job_id, gpu_type="t4", time_limit_s=3000)
