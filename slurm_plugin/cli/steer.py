@@ -20,8 +20,8 @@ from slurm_plugin.model import locations
 from slurm_plugin.model.errors import FairpackError
 
 if TYPE_CHECKING:
-    from slurm_plugin.controller.operate import Report
-    from slurm_plugin.model.interface import Cluster
+    from slurm_plugin.controller.outcome import Report
+    from slurm_plugin.controller.release import Releasable
     from slurm_plugin.model.settings import Settings
 
 
@@ -101,7 +101,7 @@ def resume(settings_path: Path | None) -> None:
     say("Resumed. The next cycle steers again." if was_paused else "fairpack was not paused.")
 
 
-def connect(settings: "Settings") -> "Cluster":
+def connect(settings: "Settings") -> "Releasable":
     from slurm_plugin.slurm.cluster import SlurmCluster
 
     return SlurmCluster(settings)
@@ -124,7 +124,7 @@ def _settings_or_state_path(path: Path | None, report: "Report") -> "Settings | 
 @contextmanager
 def _reporting(output_format: str, verbose: bool = True) -> Iterator["Report"]:
     """Tell what was done even if an error cuts it short, and fail if any action did."""
-    from slurm_plugin.controller.operate import Report
+    from slurm_plugin.controller.outcome import Report
     from slurm_plugin.report.actions import action_row, outcome_json, print_outcomes
 
     report = Report()

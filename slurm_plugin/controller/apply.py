@@ -9,17 +9,19 @@ from slurm_plugin.controller.limits import apply_limits
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.requeues import apply_requeues
 from slurm_plugin.controller.store import Store
-from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.interface import Cluster
+from slurm_plugin.model.job import Job
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 
 
-def apply(cluster: Cluster, store: Store, snapshot: Snapshot, actions: Sequence[Action]) -> list[Outcome]:
-    """Neighbouring actions of one kind share their reads. A failed read raises, and stops the rest."""
+def apply(
+    cluster: Cluster, store: Store, now_s: float, jobs: Iterable[Job], actions: Sequence[Action]
+) -> list[Outcome]:
+    """`jobs` are as the plan saw them. Neighbours of one kind share their reads. A failed read raises."""
     if not actions:
         return []
-    entries = store.record_intent(snapshot.now_s, actions)
-    planned = {job.id: job for job in snapshot.jobs}
+    entries = store.record_intent(now_s, actions)
+    planned = {job.id: job for job in jobs}
     outcomes: list[Outcome] = []
     try:
         for kind, neighbours in groupby(actions, type):
@@ -34,7 +36,7 @@ def apply(cluster: Cluster, store: Store, snapshot: Snapshot, actions: Sequence[
                     Outcome(r, Result.SKIPPED, "a change that it needs was not made") for r in unprepared
                 ]
                 if ready := [requeue for requeue in batch if requeue not in unprepared]:
-                    outcomes += apply_requeues(cluster, store, planned, snapshot.now_s, ready)
+                    outcomes += apply_requeues(cluster, store, planned, now_s, ready)
     finally:
         store.record_outcomes(entries, outcomes)
     return sorted(outcomes, key=lambda outcome: entries[outcome.action])

@@ -53,7 +53,7 @@ def run_cycle(cluster: Cluster, store: Store, settings: Settings, decide: Decide
     decision_cpu_s = time.process_time() - started_s
 
     store.save_decision(snapshot.now_s, plan.memory, plan.standings)
-    outcomes += apply(cluster, store, snapshot, plan.actions)
+    outcomes += apply(cluster, store, snapshot.now_s, snapshot.jobs, plan.actions)
     return CycleResult(snapshot, memory, plan, tuple(outcomes), tuple(notices), decision_cpu_s)
 
 

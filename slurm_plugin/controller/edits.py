@@ -3,33 +3,33 @@
 from collections.abc import Mapping, Sequence
 
 from slurm_plugin.controller.outcome import Outcome, Result
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.job import Job, State
 from slurm_plugin.model.plan import EditJob
 
-# A silent slurmctld costs a whole timeout for each job.
-MAX_ERRORS_IN_A_ROW = 3
+# A silent slurmctld costs a whole timeout for each job. A refusal is quick, and says nothing of the next job.
+MAX_SILENCES_IN_A_ROW = 3
 
 
 def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[EditJob]) -> list[Outcome]:
     before = cluster.read_jobs([edit.job_id for edit in edits])
     outcomes: list[Outcome] = []
     tried: list[tuple[EditJob, str]] = []
-    errors_in_a_row = 0
+    silences = 0
     for edit in edits:
         if change := change_since(planned[edit.job_id], before.get(edit.job_id)):
             outcomes.append(Outcome(edit, Result.SKIPPED, change))
-        elif errors_in_a_row == MAX_ERRORS_IN_A_ROW:
-            outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm refused the edits before it"))
+        elif silences == MAX_SILENCES_IN_A_ROW:
+            outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm did not answer to the edits before it"))
         else:
             try:
                 cluster.steer(before[edit.job_id], edit.new)
                 tried.append((edit, ""))
-                errors_in_a_row = 0
+                silences = 0
             except ClusterError as error:
                 tried.append((edit, str(error)))
-                errors_in_a_row += 1
+                silences = silences + 1 if isinstance(error, NoAnswerError) else 0
     after = cluster.read_jobs([edit.job_id for edit, _ in tried]) if tried else {}
     for edit, problem in tried:
         outcomes.append(_read_back(edit, before[edit.job_id].state, after.get(edit.job_id), problem))

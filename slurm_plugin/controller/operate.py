@@ -1,46 +1,37 @@
 """What the commands do around a cycle or a release: the lock, the state file and the published files."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurm_plugin.controller.cycle import recall, run_cycle
 from slurm_plugin.controller.files import make_public_folder, write_atomically
 from slurm_plugin.controller.limits import reconcile
 from slurm_plugin.controller.lock import locked
-from slurm_plugin.controller.outcome import Outcome, Result
-from slurm_plugin.controller.release import release
+from slurm_plugin.controller.outcome import Outcome, Report, Result
+from slurm_plugin.controller.release import Releasable, release
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.locations import TABLE_NAME
-from slurm_plugin.model.plan import Memory, SetLimit
+from slurm_plugin.model.plan import EditJob, Memory, SetLimit
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.explain import explain
 from slurm_plugin.slurm.publishing import table_of
 
 # Every step of a cycle has a timeout, so even a bad one ends well within this.
 LOCK_WAIT_S = 600
+MOST_ODD_JOBS = 2  # if more edits than this fail and none lands, the fault is not in the jobs
 
-Connect = Callable[[Settings], Cluster]
-
-
-@dataclass
-class Report:
-    outcomes: list[Outcome] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-    @property
-    def failures(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.result is Result.FAILED]
+Connect = Callable[[Settings], Releasable]
 
 
 def run(connect: Connect, settings: Settings, report: Report) -> None:
-    """One cycle. The report is the caller's, so that it outlives an error."""
+    """One cycle."""
     with locked(settings.paths.state), Store.salvaging(settings.paths.state) as store:
         report.notices += store.notices
         paused = store.ledger.paused
@@ -61,9 +52,9 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         mode: Mode = "paused" if paused else "observing" if settings.enable == Enable() else "steering"
         reasons = explain(snapshot, result.memory, in_force)
         status = Status(snapshot.now_s, mode, switches_off(settings), result.plan.standings, reasons)
-        _publish(in_force, snapshot, status)
-        # A job that cannot be edited harms only itself. Limits that cannot be moved harm everyone.
-        if not any(isinstance(failure.action, SetLimit) for failure in result.failures):
+        is_success = _keeps_control(result.outcomes)
+        _publish(in_force, snapshot, status, renews_table=is_success)
+        if is_success:
             store.save_success(snapshot.now_s)
 
 
@@ -126,6 +117,13 @@ def switches_off(settings: Settings) -> tuple[str, ...]:
     return tuple(switch for switch, is_on in settings.enable if not is_on)
 
 
+def _keeps_control(outcomes: Sequence[Outcome]) -> bool:
+    """A job that cannot be edited harms only itself. Limits or types that are all stuck harm everyone."""
+    failed = Counter(type(outcome.action) for outcome in outcomes if outcome.result is Result.FAILED)
+    done = {type(outcome.action) for outcome in outcomes if outcome.result is Result.DONE}
+    return not failed[SetLimit] and (EditJob in done or failed[EditJob] <= MOST_ODD_JOBS)
+
+
 def _places(settings: Settings) -> object:
     """Where fairpack's changes are to be found."""
     return settings.limits, settings.paths.publish
@@ -147,9 +145,7 @@ def _release(
         (settings.paths.publish / TABLE_NAME).unlink(missing_ok=True)
     except OSError as error:
         report.notices.append(f"Cannot remove {error.filename}: {error.strerror}. It will expire instead.")
-    outcomes, notices = release(connect(settings), store, time.time(), clear_limits=clear_limits)
-    report.outcomes += outcomes
-    report.notices += notices
+    release(connect(settings), store, time.time(), report, clear_limits=clear_limits)
 
 
 def _usable_store(path: Path, report: Report) -> Store:
@@ -166,14 +162,14 @@ def _usable_store(path: Path, report: Report) -> Store:
     return store
 
 
-def _publish(settings: Settings, snapshot: Snapshot, status: Status) -> None:
+def _publish(settings: Settings, snapshot: Snapshot, status: Status, *, renews_table: bool) -> None:
     folder = settings.paths.publish
     try:
         make_public_folder(folder)
-        if settings.enable.gres_edits:
-            write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
-        else:
+        if not settings.enable.gres_edits:
             (folder / TABLE_NAME).unlink(missing_ok=True)
+        elif renews_table:
+            write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
         publish_status(folder, status, snapshot)
     except OSError as error:
         raise FairpackError(f"Cannot publish in {folder}: {error.strerror}. Check paths.publish.") from None

@@ -1,5 +1,6 @@
 """What became of an action."""
 
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -18,3 +19,15 @@ class Outcome(NamedTuple):
     action: Action
     result: Result
     detail: str = ""
+
+
+@dataclass
+class Report:
+    """What a command did. It is the caller's, so that it outlives an error."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.result is Result.FAILED]

@@ -1,40 +1,59 @@
 """Putting back every limit and job as it was found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
 from slurm_plugin.controller.ledger import Ledger, Stage
 from slurm_plugin.controller.limits import ceilings, reconcile
-from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.requeues import finish_requeues
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import State, Steering
-from slurm_plugin.model.plan import EditJob, SetLimit
+from slurm_plugin.model.job import Job, State, Steering
+from slurm_plugin.model.plan import Action, EditJob, SetLimit
 
 REASON = "fairpack lets go"
+# Jobs start and arrays split while they are being put back, and one pass then misses some.
+MAX_PASSES = 3
+
+
+class Releasable(Cluster, Protocol):
+    def read_queue(self) -> Sequence[Job]:
+        """The jobs of a snapshot. Unlike `read`, this works while slurmdbd is down."""
 
 
 def release(
-    cluster: Cluster, store: Store, now_s: float, *, clear_limits: bool = False
-) -> tuple[list[Outcome], list[str]]:
-    """Returns what was done, and notices. Jobs carry their own originals, so they need no ledger."""
+    cluster: Releasable, store: Store, now_s: float, report: Report, *, clear_limits: bool = False
+) -> None:
+    """Jobs first: they carry their own originals, so they need neither the ledger nor slurmdbd."""
     ledger = store.ledger
     ledger.requeues = {i: r for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS}
-    # Before the full read, which also needs slurmdbd: a held job should not wait for that.
     outcomes = finish_requeues(cluster, store, now_s)
-    snapshot = cluster.read()
-    _, notices = reconcile(ledger, snapshot)
-    found = {} if clear_limits else ceilings(ledger, snapshot.limits)
-    outcomes += apply(cluster, store, snapshot, [*_limits_back(snapshot, found), *_jobs_back(snapshot)])
-    _forget_restored(ledger, found)
-    store.save_ledger()
+    report.outcomes += outcomes
     for requeue in ledger.requeues.values():
         if all(outcome.action != requeue.action for outcome in outcomes):
             detail = "its requeue is under way; the next `run` or `release` finishes it"
-            outcomes.append(Outcome(requeue.action, Result.BEGUN, detail))
-    return outcomes, notices
+            report.outcomes.append(Outcome(requeue.action, Result.BEGUN, detail))
+    report.outcomes += _put_jobs_back(cluster, store, now_s)
+
+    snapshot = cluster.read()
+    report.notices += reconcile(ledger, snapshot)[1]
+    found = {} if clear_limits else ceilings(ledger, snapshot.limits)
+    report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(snapshot, found)))
+    _forget_restored(ledger, found)
+    store.save_ledger()
+
+
+def _put_jobs_back(cluster: Releasable, store: Store, now_s: float) -> list[Outcome]:
+    last_by_edit: dict[Action, Outcome] = {}
+    for _ in range(MAX_PASSES):
+        jobs = cluster.read_queue()
+        if not (edits := list(_jobs_back(jobs))):
+            break
+        last_by_edit |= {outcome.action: outcome for outcome in apply(cluster, store, now_s, jobs, edits)}
+    return list(last_by_edit.values())
 
 
 def _limits_back(snapshot: Snapshot, found: GpuCounts) -> Iterator[SetLimit]:
@@ -45,9 +64,9 @@ def _limits_back(snapshot: Snapshot, found: GpuCounts) -> Iterator[SetLimit]:
                 yield SetLimit(account, gpu_type, now.get(gpu_type), before.get(gpu_type), REASON)
 
 
-def _jobs_back(snapshot: Snapshot) -> Iterator[EditJob]:
+def _jobs_back(jobs: Iterable[Job]) -> Iterator[EditJob]:
     """Only pending jobs: a running one keeps its GPUs, and the time limit that goes with them."""
-    for job in snapshot.jobs:
+    for job in jobs:
         as_asked = Steering(job.request.named_type, job.asked_limit_s)
         if job.state is State.PENDING and job.steering != as_asked:
             yield EditJob(job.id, job.steering, as_asked, REASON)

@@ -57,9 +57,15 @@ def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcom
     moving_ids = set(requeues)
     jobs = cluster.read_jobs(moving_ids | {_group(requeue.action) for requeue in requeues.values()})
     batch = _Batch(cluster, store, now_s)
+    # An owner can still say no during the grace. Slurm would then refuse the requeue in every cycle.
+    refused = {
+        _group(r.action) for i, r in requeues.items() if _runs_on(r, jobs.get(i)) and not jobs[i].requeueable
+    }
     for job_id, requeue in list(requeues.items()):
+        if _group(requeue.action) in refused and _runs_on(requeue, jobs.get(job_id)):
+            batch.close(job_id, Result.SKIPPED, "a job that had to make way may no longer be requeued")
         # Nothing was done to this job, and the reason may be gone: let the policy decide again.
-        if requeue.stage is Stage.STOPPING and not requeue.signal and _runs_on(requeue, jobs.get(job_id)):
+        elif requeue.stage is Stage.STOPPING and not requeue.signal and _runs_on(requeue, jobs.get(job_id)):
             batch.close(job_id, Result.SKIPPED, "an earlier cycle ended before it stopped the job")
         elif requeue.stage is Stage.AWAITING_FELLOWS and (
             lost := _lost_gain(requeue.action, jobs, moving_ids)

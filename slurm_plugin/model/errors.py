@@ -7,3 +7,7 @@ class FairpackError(Exception):
 
 class ClusterError(FairpackError):
     """Slurm could not be read, or refused a write."""
+
+
+class NoAnswerError(ClusterError):
+    """Slurm did not answer, so the next command would most likely wait in vain too."""

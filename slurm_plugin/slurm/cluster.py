@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.job import Job, State, Steering
 from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.model.settings import Settings
@@ -66,6 +66,12 @@ class SlurmCluster:
     def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
         if not (wanted := frozenset(job_ids)):
             return {}
+        return {job.id: job for job in self._read_jobs(wanted) if job.id in wanted}
+
+    def read_queue(self) -> Sequence[Job]:
+        return self._read_jobs(None)
+
+    def _read_jobs(self, wanted: Collection[str] | None) -> list[Job]:
         with _understood():
             if self._background is None:
                 accounting = Accounting(self._settings)
@@ -74,7 +80,7 @@ class SlurmCluster:
                 self._background = self._read_layout(), accounting
             jobs = read_jobs(self._runner, *self._background, time.time(), wanted)
         self._jobs_read_s = time.monotonic()
-        return {job.id: job for job in jobs if job.id in wanted}
+        return jobs
 
     def read_limits(self) -> GpuCounts:
         with _understood():
@@ -109,9 +115,9 @@ class SlurmCluster:
         for command in commands.set_limits(changes, self._settings, self._known_config()["ClusterName"]):
             try:
                 self._runner.write(command)
+            except NoAnswerError:
+                raise
             except ClusterError as error:
-                if "did not answer" in str(error):
-                    raise
                 failures.append(error)  # one missing QoS does not keep the other accounts from their limits
         raised = {c.account for c in changes if c.old is not None and (c.new is None or c.new > c.old)}
         with suppress(ClusterError):  # without this, the jobs only start a little later

@@ -7,12 +7,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.settings import Settings
 
 # Anything else, such as SQUEUE_USERS or SLURM_CLUSTERS, could change what a command sees or prints.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 _FIXED = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_NO_ANSWER = ("Unable to contact", "timed out", "Connection refused", "Zero Bytes")
 
 
 class Runner:
@@ -59,7 +60,7 @@ class Runner:
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise ClusterError(f"`{_brief(command)}` did not answer within {self._timeout_s} s.") from None
+            raise NoAnswerError(f"`{_brief(command)}` did not answer within {self._timeout_s} s.") from None
         except OSError as error:
             raise ClusterError(
                 f"Cannot run {program}: {error.strerror}. Set paths.slurm_bin to where Slurm's commands are."
@@ -81,4 +82,5 @@ def _brief(command: Sequence[str]) -> str:
 
 def _failure(command: Sequence[str], result: subprocess.CompletedProcess[bytes]) -> ClusterError:
     said = " ".join(_text(result.stderr.strip() or result.stdout).split())[:400]
-    return ClusterError(f"`{_brief(command)}` failed: {said or f'exit status {result.returncode}'}")
+    error = NoAnswerError if any(words in said for words in _NO_ANSWER) else ClusterError
+    return error(f"`{_brief(command)}` failed: {said or f'exit status {result.returncode}'}")

@@ -98,6 +98,10 @@ class FakeCluster:
             **self.private,
         )
 
+    def read_queue(self):
+        self._call("read_queue")
+        return list(self.jobs.values())
+
     def read_jobs(self, job_ids):
         self._call("read_jobs")
         return {job_id: self.jobs[job_id] for job_id in job_ids if job_id in self.jobs}

@@ -6,10 +6,10 @@ from itertools import count
 import pytest
 
 from slurm_plugin.controller.cycle import run_cycle
-from slurm_plugin.controller.outcome import Result
+from slurm_plugin.controller.outcome import Report, Result
 from slurm_plugin.controller.release import release
 from slurm_plugin.controller.store import Store
-from slurm_plugin.model.errors import ClusterError, FairpackError
+from slurm_plugin.model.errors import ClusterError, FairpackError, NoAnswerError
 from slurm_plugin.model.job import Obstacle, State, Steering
 from slurm_plugin.model.plan import EditJob, Plan, Requeue, SetLimit
 from slurm_plugin.model.settings import Settings
@@ -157,9 +157,9 @@ def test_a_cycle_killed_around_any_write_is_finished_by_the_next(tmp_path, direc
 def test_release_after_a_fault_at_any_moment_puts_everything_back(tmp_path, error, directives):
     for fake, path in each_way_of_dying(tmp_path, error, **directives):
         with Store(path) as store:
-            release(fake, store, fake.now_s)
+            release(fake, store, fake.now_s, Report())
             assert fake.held() == set()
-            release(fake, store, fake.now_s + 120)
+            release(fake, store, fake.now_s + 120, Report())
             assert (store.ledger.limits, store.ledger.requeues) == ({}, {})
         assert fake.limits == {"lab-a": {"a100": 4}}
         assert fake.held() == set()
@@ -247,13 +247,14 @@ def test_a_write_that_slurm_takes_but_ignores_is_a_failure():
     assert results(cycle(fake, Store()))["9"] is Result.FAILED
 
 
-def test_a_silent_slurmctld_is_not_asked_once_for_every_job(fake):
+@pytest.mark.parametrize(("error", "tries"), [(NoAnswerError("timed out"), 3), (ClusterError("refused"), 50)])
+def test_silence_ends_the_edits_and_a_refusal_does_not(fake, error, tries):
     for job_id in range(50):
         fake.add(str(job_id))
     edits = tuple(EditJob(job.id, job.steering, ON_T4, "") for job in fake.jobs.values())
-    fake.on_call = lambda name, moment: name == "steer" and raising(ClusterError("timed out"))()
+    fake.on_call = lambda name, moment: name == "steer" and raising(error)()
     cycle(fake, Store(), lambda snapshot, memory, settings: Plan(edits, (), memory))
-    assert fake.calls.count("steer") == 3
+    assert fake.calls.count("steer") == tries
 
 
 def test_a_victim_that_cannot_be_retyped_is_still_released():
@@ -310,6 +311,14 @@ def test_the_fellow_of_a_warned_job_is_spared_if_the_waiting_job_goes_away():
     assert ([fake.jobs[job_id].restarts for job_id in "12"], store.ledger.requeues) == ([0, 1], {})
 
 
+def test_a_warned_job_that_its_owner_makes_unrequeueable_is_spared_with_its_fellow():
+    fake, store = crowded(**WARNED), Store()
+    cycle(fake, store)
+    fake.change("2", requeueable=False)
+    assert set(results(cycle(fake, store, nothing)).values()) == {Result.SKIPPED}
+    assert ([fake.jobs[job_id].restarts for job_id in "12"], store.ledger.requeues) == ([0, 0], {})
+
+
 @pytest.mark.parametrize("starts_again", [False, True])
 def test_a_warned_job_that_requeues_itself_restarts_once(starts_again):
     fake, store = crowded(**WARNED), Store()
@@ -331,7 +340,7 @@ def test_holds_that_someone_else_placed_stay():
     cycle(fake, store)
     fake.change("1", obstacle=Obstacle.HELD)
     cycle(fake, store)
-    release(fake, store, fake.now_s)
+    release(fake, store, fake.now_s, Report())
     assert fake.held() == {"1", "2"}
 
 
@@ -355,7 +364,7 @@ def test_a_manual_change_of_a_limit_is_reported_once_and_becomes_the_ceiling(man
     assert words in notice
     assert result.memory.ceilings.get("lab-a", {}) == manual
     assert cycle(fake, store).notices == ()
-    release(fake, store, fake.now_s)
+    release(fake, store, fake.now_s, Report())
     assert fake.limits.get("lab-a", {}) == manual
 
 

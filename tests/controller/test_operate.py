@@ -15,7 +15,7 @@ import pytest
 from slurm_plugin.controller import operate
 from slurm_plugin.controller.cycle import run_cycle
 from slurm_plugin.controller.lock import BusyError
-from slurm_plugin.controller.outcome import Result
+from slurm_plugin.controller.outcome import Report, Result
 from slurm_plugin.controller.release import release
 from slurm_plugin.controller.status import keeps_access_lists, read_status
 from slurm_plugin.controller.store import Store, spare_path
@@ -41,13 +41,13 @@ def fake():
 
 
 def run(fake, settings):
-    report = operate.Report()
+    report = Report()
     operate.run(lambda _: fake, settings, report)
     return report
 
 
 def let_go(fake, settings, **options):
-    report = operate.Report()
+    report = Report()
     operate.let_go(lambda _: fake, settings, report, **options)
     return report
 
@@ -124,7 +124,7 @@ def test_a_pause_puts_all_back_and_lasts_until_resume(fake, settings):
 def test_the_watchdog_sleeps_while_cycles_succeed(fake, settings):
     steered(fake, settings)
     fake.calls.clear()
-    assert let_go(fake, settings, if_stale_s=900) == operate.Report()
+    assert let_go(fake, settings, if_stale_s=900) == Report()
     assert (fake.calls, has_table(settings)) == ([], True)
 
 
@@ -134,7 +134,7 @@ def test_the_watchdog_lets_go_once_when_cycles_fail(fake, settings, clock_s):
     steered(fake, settings)
     assert let_go(fake, settings, if_stale_s=900).outcomes
     assert (is_as_found(fake), has_table(settings)) == (True, False)
-    assert let_go(fake, settings, if_stale_s=900) == operate.Report()
+    assert let_go(fake, settings, if_stale_s=900) == Report()
 
 
 def test_a_cycle_whose_limits_are_refused_is_no_success(fake, settings):
@@ -144,7 +144,23 @@ def test_a_cycle_whose_limits_are_refused_is_no_success(fake, settings):
         assert store.succeeded_at_s is None
 
 
-def test_held_jobs_are_released_even_while_the_full_read_fails(fake, settings):
+def test_a_cycle_that_can_edit_no_job_is_no_success_and_lets_the_table_expire(fake, settings):
+    fake.steer = raising(ClusterError("Access denied"))
+    assert run(fake, settings).failures
+    assert not has_table(settings)
+    with Store(settings.paths.state) as store:
+        assert store.succeeded_at_s is None
+
+
+def test_a_release_goes_back_for_a_job_that_changed_under_it(fake, settings):
+    steered(fake, settings)
+    job = next(job for job in fake.jobs.values() if job.steering.site_factor)
+    fake.once("read_jobs", lambda: fake.change(job.id, qos="other"))
+    assert {outcome.result for outcome in let_go(fake, settings).outcomes} == {Result.DONE}
+    assert is_as_found(fake)
+
+
+def test_jobs_are_released_and_put_back_even_while_the_full_read_fails(fake, settings):
     fake.once("requeue_held", raising(Killed()), "after")
     with pytest.raises(Killed):
         run(fake, settings)
@@ -153,6 +169,7 @@ def test_held_jobs_are_released_even_while_the_full_read_fails(fake, settings):
     with pytest.raises(ClusterError):
         let_go(fake, settings)
     assert not fake.held()
+    assert {job.steering for job in fake.jobs.values() if not job.holdings} == {Steering(None, HOUR_S)}
 
 
 @pytest.mark.parametrize(
@@ -223,7 +240,7 @@ def test_moving_the_limits_first_puts_them_back_in_the_old_place(fake, settings)
     steered(fake, settings)
     elsewhere = FakeCluster()
     moved = changed(settings, limits=Limits(on="association"))
-    operate.run(lambda used: fake if used.limits.on == "qos" else elsewhere, moved, operate.Report())
+    operate.run(lambda used: fake if used.limits.on == "qos" else elsewhere, moved, Report())
     assert is_as_found(fake)
 
 
@@ -274,7 +291,7 @@ def test_a_long_run_with_random_faults_loses_no_job_and_no_ceiling(settings):
         assert all(job.restarts <= settings.moves.max_restarts for job in fake.jobs.values())
 
     fake.recover()
-    release(fake, store, fake.now_s + 300)
-    release(fake, store, fake.now_s + 600)
+    release(fake, store, fake.now_s + 300, Report())
+    release(fake, store, fake.now_s + 600, Report())
     assert restarts > 10
     assert is_as_found(fake)

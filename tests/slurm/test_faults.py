@@ -1,8 +1,10 @@
 """What real Slurm does not do on cue. tests/cluster/ has the rest."""
 
+import time
+
 import pytest
 
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.job import Directives, Job, Native, Request, State, Steering
 from slurm_plugin.model.plan import Requeue, SetLimit
 from slurm_plugin.model.settings import Settings
@@ -66,6 +68,35 @@ def test_nothing_is_written_to_an_old_release(fake, tmp_path, write):
 def test_a_partial_answer_is_an_error(fake, script, cause):
     with pytest.raises(ClusterError, match=cause):
         Runner(fake("squeue", script)).read_json(["squeue"], "jobs")
+
+
+@pytest.mark.parametrize(
+    ("said", "error"),
+    [
+        ("Unable to contact slurm controller", NoAnswerError),
+        ("Job is no longer pending execution", ClusterError),
+    ],
+)
+def test_silence_is_told_from_a_refusal(fake, said, error):
+    with pytest.raises(ClusterError) as caught:
+        Runner(fake("scontrol", f"echo {said} >&2; exit 1")).write(["scontrol"])
+    assert caught.type is error
+
+
+def test_a_requeued_job_is_not_released_within_the_second_in_which_its_node_revoked_it(fake, tmp_path):
+    fake("squeue", "")
+    fake("sacctmgr", "exit 1")
+    scontrol = f"""case "$*" in
+        *config) echo 'SLURM_VERSION = 24.11.5' ;;
+        *nodes) echo '{{"nodes": []}}' ;;
+        update*) date +%s > {tmp_path}/resumed ;;
+    esac"""
+    slurm = SlurmCluster(fake("scontrol", scontrol))
+    time.sleep(1.1)  # so that a wait counted from before the read is too short
+    stopped_s = time.time()
+    slurm.await_pending([JOB.id], 0)
+    slurm.resume(JOB)
+    assert int((tmp_path / "resumed").read_text()) >= int(stopped_s) + 2
 
 
 def test_a_missing_command_names_the_setting_that_finds_it(tmp_path):
