@@ -3,9 +3,9 @@
 import math
 from enum import Enum, auto
 
-from slurm_plugin.policy.run_times import UNLIMITED_S
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.run_times import UNLIMITED_S
 from slurm_plugin.policy.schedule import Schedule
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from slurm_plugin.model.job import Job, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
-from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.limits import limit_changes
-from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.ordering import site_factors
+from slurm_plugin.policy.outsiders import overdue, types_wanted
 from slurm_plugin.policy.reasons import requeue_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule, Step
 
@@ -43,14 +43,18 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
 
 def _steerings(schedule: Schedule) -> dict[str, Steering]:
     """For each job that waits, or will."""
-    line = [turn.candidate.job for turn in schedule.turns.values() if turn.step is not Step.YIELD]
+    unordered = {gpu_type for job in overdue(schedule) for gpu_type in types_wanted(schedule, job)}
+    turns = (turn for turn in schedule.turns.values() if turn.option.gpu_type not in unordered)
+    line = [turn.candidate.job for turn in turns if turn.step is not Step.YIELD]
     waiting = schedule.demand.waiting
     factors = site_factors(line, [c.job for c in waiting]) if schedule.settings.enable.ordering else {}
     steerings = {
         job_id: _steering(schedule, turn.candidate.job, turn.option, factors.get(job_id, 0))
         for job_id, turn in schedule.turns.items()
     }
-    return steerings | {c.job.id: _resting(schedule, c) for c in waiting if c.job.id not in steerings}
+    return steerings | {
+        c.job.id: _resting(schedule, c.job, c.menu) for c in waiting if c.job.id not in steerings
+    }
 
 
 def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) -> Steering:
@@ -59,18 +63,17 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
     return Steering(option.gpu_type, schedule.demand.menus.time_limit_s(job, option), site_factor)
 
 
-def _resting(schedule: Schedule, candidate: Candidate) -> Steering:
+def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
-    job, menu, *_ = candidate
     present = menu.options.get(job.steering.gpu_type or "")
     if present and present.speed == 1 and job.steering == (present.gpu_type, job.asked_limit_s, 0):
         return job.steering
     if fastest := next(iter(menu.options.values()), None):
         return _steering(schedule, job, fastest, 0)
-    # No type will do as far as fairpack can tell, so Slurm gets the job as its owner wrote it.
-    if schedule.settings.enable.gres_edits:
-        return Steering(job.request.named_type, job.asked_limit_s)
-    return job.steering._replace(site_factor=0)
+    if not schedule.settings.enable.gres_edits:
+        return job.steering._replace(site_factor=0)
+    # No type will do at present. Untyped, Slurm might still place it, but on any type at all.
+    return Steering(job.request.named_type or menu.parking_type, job.asked_limit_s)
 
 
 def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[EditJob]:
@@ -82,12 +85,18 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
         if job.id not in schedule.turns and steerings[job.id] != job.steering:
             reason = "other jobs are ahead of it in line" if menu.options else "no one GPU type will do"
             yield EditJob(job.id, job.steering, steerings[job.id], reason)
+    # A raised time limit may be the very thing that Slurm objects to.
     for job in schedule.snapshot.jobs:
-        is_in_line = job.steering.site_factor and job.state is State.PENDING and not job.exemption
-        if is_in_line and job.obstacle and job.id not in schedule.memory.leaving:
-            yield EditJob(
-                job.id, job.steering, job.steering._replace(site_factor=0), "it cannot start at present"
-            )
+        if (
+            not job.obstacle
+            or job.exemption
+            or job.state is not State.PENDING
+            or job.id in schedule.memory.leaving
+        ):
+            continue
+        was_in_line = job.steering[1:] != (job.asked_limit_s, 0)
+        if was_in_line and (new := _resting(schedule, job, schedule.demand.menus.of(job))) != job.steering:
+            yield EditJob(job.id, job.steering, new, "it cannot start at present")
 
 
 def _requeues_by_heir(schedule: Schedule, steerings: Mapping[str, Steering]) -> list[list[Requeue]]:

@@ -13,18 +13,19 @@ from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.run_times import UNLIMITED_S
 from slurm_plugin.policy.schedule import Schedule, current_option
 
-AGEING_S = 96 * HOUR_S
+AGEING_S = 96 * HOUR_S  # a wait this long makes up for being e times larger
+GPU_POWER = 1.3  # above 1, as GPUs also stand idle while a large job's nodes are gathered
 MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 4.0
 DEBT_WEIGHT = 3.0
 BORROWING_COST = 0.5
+PAID=0
+STARVED=0.25
+STEEP=0
+BAND=0.1
+SPAN=0.2
 COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
-GPU_POWER = 1.3
-PG = 0.5
-SHORTFALL = 1.0
-OVERSHOOT = 1.0
-FIRST = 0
 
 
 def is_long(job: Job, settings: Settings) -> bool:
@@ -58,7 +59,8 @@ class Costs:
         if menu not in self._misfits:
             prices = self._schedule.grants.entitlement.prices
             dearness = {
-                gpu_type: (1 + PRICE_WEIGHT * option.gpus**PG * prices.get(gpu_type, 0.0)) / option.speed
+                gpu_type: (1 + PRICE_WEIGHT * math.sqrt(option.gpus) * prices.get(gpu_type, 0.0))
+                / option.speed
                 for gpu_type, option in menu.options.items()
             }
             least = min(dearness.values(), default=1.0)
@@ -66,21 +68,23 @@ class Costs:
         return self._misfits[menu]
 
     def unfairness(self, candidate: Candidate, option: Option, released_gpus: int = 0) -> float:
-        """How far past its share the job takes its account, once that has given up `released_gpus` of the type."""
+        """How far past its share the job takes its account, after giving up `released_gpus` of the type."""
         schedule, account = self._schedule, candidate.job.account
         entitled = max(schedule.grants.entitled.get(account, 0.0), 1e-3)
         before = schedule.received[account] + schedule.lined_up[account] - released_gpus * option.speed
-        overshoot = min(max(before + option.gpus * option.speed - entitled, 0), option.gpus * option.speed)
-        excess = (before + OVERSHOOT * overshoot) / entitled - 1
+        added = option.gpus * option.speed
+        # Only the part of the job beyond the share counts, so a large job is not put back for its size twice.
+        excess = (before + min(max(before + added - entitled, 0), added)) / entitled - 1
         if excess > 0:
             excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
-        if before < 1e-6:
-            excess -= FIRST
         debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
         borrows = schedule.headroom_gpus(account, option.gpu_type) + released_gpus < option.gpus
-        return EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt + BORROWING_COST * borrows
+        owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
+        paid = option.gpus > 1 and before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
+        steep = math.copysign(min(max(abs(debt) - BAND, 0), SPAN), debt)
+        return STEEP * steep - PAID * paid + EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt + BORROWING_COST * borrows
 
 
-def shortfall_cost(fallback_speed: float, speed: float) -> float:
-    """A job that runs on a slower type anyway gains only the difference."""
-    return -SHORTFALL * math.log(max(1 - fallback_speed / speed, 0.05))
+def fallback_cost(fallback_speed: float, speed: float) -> float:
+    """A job that can run on a slower type anyway gains only the difference."""
+    return -math.log(max(1 - fallback_speed / speed, 0.05))

@@ -13,6 +13,7 @@ from slurm_plugin.policy.entitlement import entitle
 from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
 from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
+from slurm_plugin.policy.outsiders import overdue
 from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.run_times import count_ended, watches
 from slurm_plugin.policy.schedule import Schedule
@@ -52,6 +53,8 @@ def _schedule(
     snapshot: Snapshot, memory: Memory, settings: Settings, demand: Demand, grants: Grants
 ) -> tuple[Schedule, Queues]:
     schedule = Schedule(snapshot, memory, settings, demand, grants)
+    if overdue(schedule):
+        schedule.requeueable = []  # Without a place in line, no job could be sure of the GPUs that it is promised.
     queues = Queues(schedule)
     admit(schedule, queues)
     make_room(schedule, queues)

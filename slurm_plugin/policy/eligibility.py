@@ -12,6 +12,7 @@ from slurm_plugin.policy.room import Room
 
 # Users state their own speeds, so the ratio between a job's fastest and slowest type is bounded.
 LOWEST_SPEED = 0.01
+OUT_OF_SERVICE = "too few of its nodes are in service"
 
 
 class Ask(NamedTuple):
@@ -59,14 +60,16 @@ class Eligibility:
         options = {}
         for gpu_type in sorted(usable, key=lambda gpu_type: (-speeds[gpu_type], gpu_type)):
             nodes, gpus, max_time_s = fits[gpu_type]
-            if not nodes:
-                ruled_out[gpu_type] = "too few of its nodes are in service"
-            elif ask.ran_on and not need_is_known and self._may_be_smaller(gpu_type, ask.ran_on):
+            if ask.ran_on and not need_is_known and self._may_be_smaller(gpu_type, ask.ran_on):
                 ruled_out[gpu_type] = f"it may have less memory than {ask.ran_on}, where the job has run"
+            elif not nodes:
+                ruled_out[gpu_type] = OUT_OF_SERVICE
             else:
                 max_time_s = min(max_time_s, ask.max_wall_s or math.inf)
                 options[gpu_type] = Option(gpu_type, speeds[gpu_type], nodes, gpus, max_time_s)
-        return Menu(options, ruled_out, speeds)
+        allowed = [*options, *(gpu_type for gpu_type, why in ruled_out.items() if why is OUT_OF_SERVICE)]
+        is_restricted = need_is_known or ask.ran_on
+        return Menu(options, ruled_out, speeds, allowed[0] if allowed and is_restricted else None)
 
     def _objection(
         self, gpu_type: str, ask: Ask, fits: Mapping[str, _Fit], declared: Mapping[str, float]

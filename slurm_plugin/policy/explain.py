@@ -95,7 +95,7 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
         )
         clauses = [f"waits behind other jobs ({job.account} holds {held} {fastest} and is granted {granted})"]
     else:
-        clauses = ["is left for Slurm to place, because no one GPU type will do"]
+        clauses = ["is left for Slurm to place, because no one GPU type will do at present"]
     for gpu_type in sorted(schedule.snapshot.gpu_types):
         has_idle_gpus = schedule.room.count(gpu_type) > 0
         if has_idle_gpus and (option := menu.options.get(gpu_type)):

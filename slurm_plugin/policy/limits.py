@@ -7,6 +7,7 @@ from slurm_plugin.model.job import Exemption
 from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.policy.bars import plain_part_gpus
 from slurm_plugin.policy.grants import Slot
+from slurm_plugin.policy.outsiders import overdue
 from slurm_plugin.policy.schedule import Schedule, Step
 from slurm_plugin.policy.weights import lineage
 
@@ -91,8 +92,11 @@ def _needed_gpus(schedule: Schedule) -> dict[Slot, int]:
     for turn in schedule.turns.values():
         if turn.step is not Step.YIELD:
             needed[turn.candidate.job.account, turn.option.gpu_type] += turn.option.gpus
+    overdue_ids = {job.id for job in overdue(schedule)}
     for job in schedule.demand.exempt:
-        is_owed = schedule.received[job.account] <= schedule.grants.target.get(job.account, 0)
+        is_owed = job.id in overdue_ids or schedule.received[job.account] <= schedule.grants.target.get(
+            job.account, 0
+        )
         for gpu_type, gpus in job.typed_gpus if is_owed or job.exemption is Exemption.RESERVATION else ():
             needed[job.account, gpu_type] += gpus
     return needed

@@ -37,6 +37,7 @@ class Menu:
     options: Mapping[str, Option]  # fastest first
     ruled_out: Mapping[str, str]  # with the reason
     speeds: Mapping[str, float]  # on every type that it has a speed for, on the options' scale
+    parking_type: str | None = None  # one that it may use, in service or not, if it must never go untyped
 
     @cached_property
     def pace(self) -> Pace:

@@ -13,7 +13,8 @@ from slurm_plugin.policy.menu import Menu, Option
 
 class Menus:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
-        self._now_s = snapshot.now_s
+        # Slurm cancels a waiting job once its limit passes its deadline. Leave the watchdog time to lower it.
+        self._latest_start_s = snapshot.now_s + 2 * settings.cycle.table_lifetime_s
         self._eligibility = Eligibility(snapshot, settings.profiles)
         self._known = _menus_known_for(_shape_of(snapshot, settings))
         self._qos_walls_s = {name: qos.max_wall_s for name, qos in snapshot.qos.items()}
@@ -40,7 +41,7 @@ class Menus:
     def _most_time_s(self, job: Job, option: Option) -> float:
         if job.deadline_s is None:
             return option.max_time_s
-        return min(option.max_time_s, (job.deadline_s - self._now_s) // 60 * 60)
+        return min(option.max_time_s, (job.deadline_s - self._latest_start_s) // 60 * 60)
 
     def _within_time(self, job: Job, menu: Menu) -> Menu:
         # An interactive job would rather start with what time there is.
@@ -56,7 +57,7 @@ class Menus:
         if not too_slow:
             return menu
         options = {gpu_type: option for gpu_type, option in menu.options.items() if gpu_type not in too_slow}
-        return Menu(options, {**menu.ruled_out, **too_slow}, menu.speeds)
+        return Menu(options, {**menu.ruled_out, **too_slow}, menu.speeds, menu.parking_type)
 
 
 def _type_it_ran_on(job: Job) -> str | None:

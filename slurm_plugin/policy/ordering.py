@@ -11,7 +11,7 @@ LEAST_GAP = 1024  # room to put ten jobs between two others before any must move
 
 def site_factors(line: Sequence[Job], waiting: Sequence[Job]) -> dict[str, int]:
     """For each job in line, first to last, a SiteFactor that puts it above all the other waiting jobs."""
-    bases = [_base(job) for job in (*line, *waiting)]
+    bases = [own_priority(job) for job in (*line, *waiting)]
     if not line:
         return {}
     floor = max(bases)
@@ -36,12 +36,13 @@ def site_factors(line: Sequence[Job], waiting: Sequence[Job]) -> dict[str, int]:
     return factors if max(factors.values()) <= MAX_SITE_FACTOR else _spread(from_last, floor, gap)
 
 
-def _base(job: Job) -> int:
+def own_priority(job: Job) -> int:
+    """What it would have without fairpack."""
     return job.priority - job.steering.site_factor
 
 
 def _spread(jobs: Sequence[Job], below: int, step: int) -> dict[str, int]:
-    return {job.id: below + step * number - _base(job) for number, job in enumerate(jobs, 1)}
+    return {job.id: below + step * number - own_priority(job) for number, job in enumerate(jobs, 1)}
 
 
 def _longest_rise(priorities: Sequence[int], floor: int) -> set[int]:

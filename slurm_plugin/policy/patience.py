@@ -8,9 +8,7 @@ from slurm_plugin.policy.schedule import Schedule
 # because an idle GPU also holds up the jobs behind, and the more so the longer the queue.
 TOLERANCE = 1.3
 BACKLOG_POWER = 0.4
-MOVABLE = 100.0
-PATG = 0.0
-WAITED = 0.4
+WAITED = 1
 
 
 class Patience:
@@ -26,16 +24,12 @@ class Patience:
         schedule, job = self._schedule, candidate.job
         if (
             job.interactive
+            or candidate.movable
             or not is_long(job, schedule.settings)
             or schedule.snapshot.now_s - job.eligible_s >= self._rules.max_wait_for_better_type_s
             or job.id in schedule.memory.stalled
         ):
             return 0.0
-        run_s = candidate.run_s
         # The longer it has waited already, the longer it is likely to wait yet.
         wait_s = queue_s + WAITED * max(schedule.clock_s - job.eligible_s, 0)
-        return (
-            run_s
-            / (wait_s + run_s / candidate.menu.fastest_speed)
-            / (MOVABLE if candidate.movable else self._tolerance * job.request.gpus**PATG)
-        )
+        return candidate.run_s / (wait_s + candidate.run_s / candidate.menu.fastest_speed) / self._tolerance

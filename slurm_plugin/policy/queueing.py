@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
-from slurm_plugin.policy.costs import Costs, shortfall_cost
+from slurm_plugin.policy.costs import Costs, fallback_cost
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.grants import Slot
 from slurm_plugin.policy.menu import Option
@@ -94,5 +94,5 @@ class Queues:
             saved_s = left_s / speed - left_s / option.speed
             if option.speed >= speed * LEAST_SPEEDUP and saved_s > LEAST_REPAYMENT * restart_s:
                 self.has_movers = True
-                cost = self.costs.size(candidate, left_s) + misfit + shortfall_cost(speed, option.speed)
+                cost = self.costs.size(candidate, left_s) + misfit + fallback_cost(speed, option.speed)
                 self._queues[job.account, gpu_type].append((self.rank(job), cost, job.id, candidate, option))

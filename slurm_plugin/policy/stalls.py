@@ -24,11 +24,15 @@ def promises(schedule: Schedule) -> Mapping[str, tuple[str, float]]:
     """The waiting jobs that should start, on which type, and since when."""
     if not (schedule.settings.enable.ordering or schedule.settings.enable.limits):
         return {}
-    if schedule.demand.departing or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
-        return {}  # GPUs that are still being given back can take any time
+    # GPUs that are still being given back can take any time.
+    stopping = [*schedule.demand.departing, *(turn.candidate.job for turn in schedule.turns.values())]
+    releasing_types = {part.gpu_type for job in stopping for part in job.holdings}
     found = {}
     for job_id in schedule.placements:
-        gpu_type = schedule.turns[job_id].option.gpu_type
-        earlier = schedule.memory.promised.get(job_id)
-        found[job_id] = earlier if earlier and earlier[0] == gpu_type else (gpu_type, schedule.snapshot.now_s)
+        turn, earlier = schedule.turns[job_id], schedule.memory.promised.get(job_id)
+        gpu_type = turn.option.gpu_type
+        if gpu_type not in releasing_types and not turn.candidate.job.holdings:
+            found[job_id] = (
+                earlier if earlier and earlier[0] == gpu_type else (gpu_type, schedule.snapshot.now_s)
+            )
     return found

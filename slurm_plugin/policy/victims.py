@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
-from slurm_plugin.policy.costs import is_long, shortfall_cost
+from slurm_plugin.policy.costs import fallback_cost, is_long
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.queueing import Bid, Queues
 from slurm_plugin.policy.schedule import Schedule, current_option
@@ -79,7 +79,7 @@ class Victims:
         if bid.candidate.job.holdings and (
             vacated := victim.menu.options.get(current_option(bid.candidate).gpu_type)
         ):
-            cost += shortfall_cost(vacated.speed, option.speed)
+            cost += fallback_cost(vacated.speed, option.speed)
         return cost
 
     def _own_cost(self, victim: Candidate) -> float:

@@ -171,6 +171,20 @@ def test_a_job_that_slurm_does_not_start_stops_holding_its_gpu():
     assert set(limits(plan(later, first.memory)).values()) <= {None}
 
 
-def test_a_job_that_is_held_in_line_gives_up_its_place():
-    held = replace(job(1, obstacle=Obstacle.HELD), steering=Steering("a100", HOUR_S, 5000))
+def test_a_job_that_is_held_in_line_gives_up_its_place_and_its_raised_time_limit():
+    held = replace(job(1, obstacle=Obstacle.HELD), steering=Steering("t4", 5 * HOUR_S, 5000))
     assert edits(plan(cluster(held))) == {"1": Steering("a100", HOUR_S, 0)}
+
+
+def test_the_line_stands_aside_for_an_old_job_that_is_left_to_slurm_and_tops_its_queue():
+    def lined(**fields):
+        outsider = job(
+            "het", "lab-c", 4, exemption=Exemption.HETEROGENEOUS, typed_gpus=(("a100", 4),), **fields
+        )
+        snapshot = cluster(
+            *filling("a", "lab-a", A100S), job("b", "lab-b", priority=50), outsider, nodes=A100S
+        )
+        return line(snapshot, plan(snapshot))
+
+    assert lined(priority=99) == lined(priority=9, eligible_s=NOW_S - DAY_S) == ["b"]
+    assert lined(priority=99, eligible_s=NOW_S - DAY_S) == []

@@ -11,7 +11,9 @@ NODES = ["a100-1", "a100-2", "a100-3"]
 def restarts(incoming, running, fixed=()):
     snapshot = cluster(*running, *fixed, nodes=NODES)
     menus = Menus(snapshot, settings())
-    claims = [Bid(Candidate(one, menus.of(one), False, 1), menus.of(one).options["a100"], 0) for one in incoming]
+    claims = [
+        Bid(Candidate(one, menus.of(one), False, 1), menus.of(one).options["a100"], 0) for one in incoming
+    ]
     found = match(Room(snapshot.nodes), claims, [Candidate(one, menus.of(one), True, 1) for one in running])
     return {job_id: sorted(victim.job.id for victim in victims) for job_id, victims in found.items()}
 

@@ -5,7 +5,19 @@ import pytest
 from slurm_plugin.model.cluster import Account, GpuType, Partition, Qos
 from slurm_plugin.model.job import Steering
 from slurm_plugin.policy.options import Menus
-from tests.policy.builders import HOUR_S, NOW_S, cluster, edits, filling, job, on, plan, settings, why
+from tests.policy.builders import (
+    HOUR_S,
+    NOW_S,
+    cluster,
+    edits,
+    filling,
+    job,
+    on,
+    plan,
+    settings,
+    why,
+    written,
+)
 
 A100_FULL = filling("busy", "lab-b", ["a100-1", "a100-2"])
 
@@ -71,7 +83,7 @@ def test_a_slower_type_raises_the_time_limit_from_the_original_each_time():
         ({"max_time_s": 3 * HOUR_S}, {}),
         ({"qos": {"fp-lab-a": Qos("fp-lab-a", max_wall_s=3 * HOUR_S)}}, {}),
         ({"accounts": {"lab-a": Account("lab-a", max_wall_s=3 * HOUR_S)}}, {}),
-        ({}, {"deadline_s": NOW_S + 3 * HOUR_S}),
+        ({}, {"deadline_s": NOW_S + 5 * HOUR_S + 60}),
     ],
 )
 def test_a_type_that_would_need_more_time_than_is_allowed_is_ruled_out(site, fields):
@@ -97,3 +109,13 @@ def test_an_interactive_job_takes_a_slower_type_with_what_time_there_is():
 def test_a_job_that_no_one_type_can_hold_goes_back_to_what_its_owner_wrote():
     snapshot = cluster(job(1, gpus=8, nodes=2), drained=["a100-1", "v100-1", "t4-1"])
     assert edits(plan(snapshot)) == {"1": Steering(None, HOUR_S, 0)}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"says": {"types": ("a100",)}}, {"says": {"gpu_mem_mib": 30_000}}, {"restarts": 1, "ran_on": "a100"}],
+)
+@pytest.mark.parametrize("typed", ["a100", None])
+def test_a_job_whose_only_type_is_drained_waits_for_it_typed(fields, typed):
+    snapshot = cluster(job(1, typed=typed, **fields), drained=["a100-1", "a100-2"])
+    assert written(snapshot, plan(snapshot)).jobs[0].steering.gpu_type == "a100"
