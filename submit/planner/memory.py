@@ -16,6 +16,7 @@ CONTEXT_GIB = 1.5  # the CUDA context and NCCL's buffers, which PyTorch's alloca
 HEADROOM = 0.15  # the part of a GPU that the planner leaves free
 
 _SHARDED_STATE_BYTES = 16  # a 32-bit weight, its gradient, and Adam's two moments
+_FP8_COPY_BYTES = 2  # Transformer Engine caches each weight in 8 bits, and its transpose
 
 
 class Memory(NamedTuple):
@@ -82,6 +83,8 @@ def _state_bytes(parameters: float, training: Training, layout: Layout, traits: 
     if training.lora_rank is not None:
         frozen = training.value_bytes / (layout.data if layout.zero_stage == 3 else 1)
     state = parameters * (training.trained_share * trained + frozen)
+    if training.precision == "fp8" and layout.zero_stage < 3:
+        state += parameters * _FP8_COPY_BYTES
     if layout.zero_stage < 2:
         return state
     # The layer in use, the one being fetched, and the embedding are whole, each with its gradient.
@@ -98,14 +101,21 @@ def _layer_activation_bytes(training: Training, layout: Layout, traits: Traits) 
     if traits.keeps_gathered_inputs and layout.pipeline == 1:
         norms += 2 * size * (shape.hidden - stream)
     linear = size * (shape.attention_width + (4 if shape.gated_mlp else 2) * shape.ffn) / layout.tensor
+    if training.precision == "fp8":  # a linear layer keeps its input in one byte
+        norms -= 2 * stream
+        linear -= shape.ffn / layout.tensor
     scores = 0.0
     if not training.attention.startswith("flash"):
         scores = shape.heads * training.sequence * size * traits.score_copies / layout.tensor
     whole = norms + linear + scores
     if layout.recompute == "full":
         return size * stream, whole + scores
-    if layout.recompute == "selective_op":  # keeps the output of every second matrix product
-        return size * stream + linear / 2, whole + scores
+    if (
+        layout.recompute == "selective_op"
+    ):  # keeps the output of the attention and of every second linear layer
+        widened = shape.attention_width - shape.query_width + (2 if shape.gated_mlp else 1) * shape.ffn
+        outputs = widened / layout.tensor + 2 * stream
+        return size * (stream + shape.query_width / layout.tensor + outputs / 2), whole + scores
     if layout.recompute == "selective":
         return norms + linear, 2 * scores
     return whole, scores

@@ -19,9 +19,7 @@ def estimate_step_s(training: Training, hardware: Hardware, layout: Layout, trai
     weights_s = parameters * training.value_bytes * (1 - 1 / layout.data) / (data_gb_s * 1e9)
     gradients_s = weights_s * training.trained_share * traits.reduced_gradient_bytes / 2
 
-    if (
-        layout.zero_stage >= 2
-    ):  # each micro-batch scatters its gradients, and at stage 3 fetches weights twice
+    if layout.zero_stage >= 2:  # each micro-batch scatters its gradients; stage 3 also fetches weights twice
         stage_s = _overlapped(stage_s, gradients_s + (2 * weights_s if layout.zero_stage == 3 else 0))
     if layout.zero_stage == 0:  # one all-reduce, beside the last backward pass
         exchange_s = _overlapped(stage_s, 2 * gradients_s) - stage_s

@@ -12,7 +12,7 @@ from statistics import mean, median
 import numpy as np
 from scipy.optimize import least_squares
 
-from submit.planner.frameworks import MEASURED, traits_of
+from submit.planner.frameworks import MEASURED, Traits, traits_of
 from submit.planner.measured import read_runs
 from submit.planner.memory import HEADROOM, estimate_memory, room_gib
 from submit.planner.timing import estimate_step_s
@@ -208,12 +208,21 @@ def report(guesses):
         print(f"| {name} | {len(picks)} | {mean(picks):.3f} | {median(picks):.3f} | {picks.count(0)} |")
 
 
+def report_defaults(rows):
+    """How the runs fare as those of an unknown framework, which is what a user of one may expect."""
+    print("\n| Default traits on | Step-time error | Fits or not |\n|---|---|---|")
+    guesses = list(predict(rows, dict.fromkeys((run.framework for _, run in rows), Traits())))
+    for source in TIME_TARGETS:
+        own = [guess for guess in guesses if guess["row"]["source"] == source]
+        print(f"| {source} | {median(_errors(own, 'step_s')):.1%} | {_share_right(own):.1%} |")
+
+
 def missed_targets(guesses):
     for source in sorted({guess["row"]["source"] for guess in guesses}):
         own = [guess for guess in guesses if guess["row"]["source"] == source]
         if source in TIME_TARGETS and median(_errors(own, "step_s")) > TIME_TARGETS[source]:
             yield f"step time on {source}"
-        if _share_right(own) < 0.9 and len(own) >= 10:  # among fewer, one wrong run would be a miss
+        if _share_right(own) < 0.9:
             yield f"fits on {source}"
     if median(_errors(guesses, "peak_mem_gib")) > 0.12:
         yield "memory"
@@ -249,6 +258,7 @@ def main():
     else:
         guesses = list(predict_unseen(rows))
         report(guesses)
+        report_defaults(rows)
         if missed := list(missed_targets(guesses)):
             raise SystemExit(f"Missed: {', '.join(missed)}.")
 
