@@ -132,6 +132,8 @@ def _hardware(row: Row, gpus: int) -> Hardware:
     if card is None:
         raise ValueError(f"the GPU {row.get('gpu', '')!r} is not in the catalogue")
     per_node = _count(row, "gpus_per_node", min(gpus, 8))
+    if re.fullmatch(r"[1-9]\d?\.\d\d?", row.get("net_gbit_node", "")):  # clouds sell 12.5 Gbit/s
+        return Hardware(card, gpus, per_node, float(row["net_gbit_node"]))
     return Hardware(card, gpus, per_node, _count(row, "net_gbit_node", _NETWORK_GBIT_PER_GPU * per_node))
 
 

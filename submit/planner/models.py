@@ -1,6 +1,7 @@
 """A model's shape, from a built-in name, a Hugging Face config.json, or a parameter count."""
 
 import json
+import os
 import re
 from dataclasses import replace
 from difflib import get_close_matches
@@ -47,25 +48,36 @@ _USUAL_SEQUENCE = 2048
 _SHORT_CONTEXTS = {"gpt2": 1024, "bert": 512}
 _COUNT = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d{1,2})?)([kmbt]?)")
 _MULTIPLIERS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
+# What a Hugging Face name, such as meta-llama/Meta-Llama-3-8B-Instruct, has besides the shape's.
+_HUB_TRIMMINGS = re.compile(r"^\w[\w.-]*/(meta-)?|^meta-|(-(instruct|chat|it|hf|uncased|v0\.\d))+$")
 _EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 
 
 def find_model(text: str) -> tuple[Shape, int]:
     """The shape, and the sequence length to assume for it."""
     name = text.lower().replace("_", "-")
-    for known, shape in BUILT_IN.items():
-        if known.replace("-", "") == name.replace("-", ""):
-            return shape, _SHORT_CONTEXTS.get(known.partition("-")[0], _USUAL_SEQUENCE)
-    if count := _COUNT.fullmatch(name.replace("-", "") if name[:1].isdigit() else name):
+    if model := _built_in(name):
+        return model
+    if count := _COUNT.fullmatch(name):
         return _shape_of_size(float(count[1]) * _MULTIPLIERS[count[2]], text), _USUAL_SEQUENCE
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises for an unknown ~user
     if path.suffix == ".json" or path.exists():
         return _read_config(path / "config.json" if path.is_dir() else path)
+    name = _HUB_TRIMMINGS.sub("", name)
+    if model := _built_in(name):
+        return model
     choices = ", ".join(get_close_matches(name, BUILT_IN) or BUILT_IN)
     raise FairpackError(
         f"The model {text!r} is unknown. "
         f"Give its config.json, a parameter count such as 7b, or one of: {choices}."
     )
+
+
+def _built_in(name: str) -> tuple[Shape, int] | None:
+    for known, shape in BUILT_IN.items():
+        if known.replace("-", "") == name.replace("-", ""):
+            return shape, _SHORT_CONTEXTS.get(known.partition("-")[0], _USUAL_SEQUENCE)
+    return None
 
 
 def _shape_of_size(parameters: float, text: str) -> Shape:
@@ -88,12 +100,13 @@ def _shape_of_size(parameters: float, text: str) -> Shape:
 def _read_config(path: Path) -> tuple[Shape, int]:
     try:
         config = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise FairpackError(f"{path} is not JSON: {error}.") from None
     if not isinstance(config, dict):
         raise FairpackError(f"{path} is not a model's config.json: it holds no object.")
-    if isinstance(config.get("text_config"), dict):
-        config |= config["text_config"]
+    for section in ("text_config", "ffn_config"):
+        if isinstance(config.get(section), dict):
+            config |= config[section]
     if config.get("is_encoder_decoder") or any(config.get(key) not in (None, 0, 1) for key in _EXPERT_KEYS):
         raise FairpackError(
             f"{path} has experts, or an encoder and a decoder; only one dense stack can be planned."
@@ -106,15 +119,18 @@ def _read_config(path: Path) -> tuple[Shape, int]:
             raise FairpackError(f"In {path}, {keys[0]} {found}.")
         return int(value)
 
-    hidden = size("hidden_size", "n_embd", "d_model", "dim")
-    heads = size("num_attention_heads", "n_head", "n_heads")
+    hidden = size("hidden_size", "n_embd", "n_embed", "d_model", "dim")
+    heads = size("num_attention_heads", "n_head", "n_heads", "num_heads")
+    kv_heads = 1 if config.get("multi_query") else heads
+    if config.get("new_decoder_architecture"):  # the larger Falcons
+        kv_heads = size("num_kv_heads", default=heads)
     is_gemma = "gemma" in str(config.get("model_type")).lower()
     is_like_llama = str(config.get("hidden_act")).strip().lower() in ("silu", "swish", "swiglu")
     shape = Shape(
-        layers=size("num_hidden_layers", "n_layer", "n_layers"),
+        layers=size("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
         hidden=hidden,
         heads=heads,
-        kv_heads=size("num_key_value_heads", default=1 if config.get("multi_query") else heads),
+        kv_heads=size("num_key_value_heads", default=kv_heads),
         ffn=size(
             "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim", default=4 * hidden
         ),

@@ -60,3 +60,11 @@ def test_a_bad_row_is_named_and_nothing_is_printed(tmp_path, old, new, cause):
     result = estimate(tmp_path, RUNS.replace(old, new).encode())
     assert (result.exit_code, result.stdout) == (1, "")
     assert cause in result.stderr
+
+
+def test_a_network_may_have_a_fractional_rate_and_a_slower_one_costs_time(tmp_path):
+    header = "layers,hidden,heads,vocab,seq,gpu,gpus,micro_batch,net_gbit_node\n"
+    runs = header + "".join(f"12,768,12,50257,1024,a100,16,1,{gbit}\n" for gbit in (12, 12.5, 13))
+    rows = csv.DictReader(io.StringIO(estimate(tmp_path, runs.encode()).output))
+    slow, between, fast = (float(row["step_s"]) for row in rows)
+    assert slow > between > fast

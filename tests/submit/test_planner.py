@@ -45,6 +45,8 @@ GPT2_CONFIG = {
         ("llama-2-70b", 69),
         ("qwen2.5-7b", 7.61),
         ("gemma-2-9b", 9.24),
+        ("meta-llama/Meta-Llama-3-8B-Instruct", 8.03),
+        ("mistralai/Mistral-7B-Instruct-v0.3", 7.24),
         ("350M", 0.35),
         ("7b", 7),
         ("1.3e9", 1.3),
@@ -68,16 +70,57 @@ def test_a_config_file_gives_the_same_model_as_its_name(tmp_path, config, name):
     ("text", "cause"),
     [
         ("{", "not JSON"),
+        pytest.param("[" * 200_000, "not JSON", id="deep"),
         ("[]", "holds no object"),
         ("{}", "hidden_size is missing"),
         (json.dumps(LLAMA_CONFIG | {"vocab_size": "many"}), "vocab_size is 'many'"),
         (json.dumps(LLAMA_CONFIG | {"num_local_experts": 8}), "experts"),
+        (json.dumps(LLAMA_CONFIG | {"ffn_config": {"moe_num_experts": 16}}), "experts"),
     ],
 )
 def test_a_config_that_cannot_be_planned_says_why(tmp_path, text, cause):
     (tmp_path / "config.json").write_text(text)
     with pytest.raises(FairpackError, match=cause):
         find_model(str(tmp_path / "config.json"))
+
+
+def test_a_large_falcon_has_grouped_heads_although_it_says_multi_query(tmp_path):
+    falcon = {"n_embed": 8192, "num_layers": 60, "num_heads": 128, "vocab_size": 65024, "multi_query": True}
+    for is_large, kv_heads in ((True, 8), (False, 1)):
+        config = falcon | {"new_decoder_architecture": is_large, "num_kv_heads": 8}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        assert find_model(str(tmp_path))[0].kv_heads == kv_heads
+
+
+@pytest.mark.parametrize("name", ["~no-such-user/model", "1e-9", "mistralai/Mixtral-8x7B-v0.1"])
+def test_a_name_of_nothing_is_unknown(name):
+    with pytest.raises(FairpackError, match="is unknown"):
+        find_model(name)
+
+
+def test_fp8_keeps_smaller_activations_but_more_copies_of_the_weights():
+    plain, fp8 = (
+        estimate_memory(replace(LLAMA, precision=name), Layout(data=1), MEGATRON) for name in ("bf16", "fp8")
+    )
+    assert (fp8.state - plain.state) * GIB == pytest.approx(2 * LLAMA.shape.parameters)
+    assert (plain.activations - fp8.activations) * GIB == pytest.approx(32 * 2048 * (2 * 4096 + 14336))
+
+
+def test_recomputing_by_operation_keeps_the_input_the_attention_and_half_of_the_linear_outputs():
+    by_operation, full = (
+        estimate_memory(LLAMA, Layout(data=1, recompute=name), MEGATRON) for name in ("selective_op", "full")
+    )
+    linear_outputs = 4096 + 2 * 1024 + 4096 + 2 * 14336 + 4096
+    kept_bytes = 32 * 2048 * 2 * (4096 + linear_outputs / 2)
+    assert (by_operation.activations - full.activations) * GIB == pytest.approx(kept_bytes)
+
+
+def test_plain_pytorch_is_timed_as_fsdp_was_measured_but_sized_with_caution():
+    pytorch, measured = traits_of("pytorch"), traits_of("composer-fsdp")
+    hardware, layout = Hardware(find_card("a100"), 16, 8, 800), Layout(data=16, zero_stage=3)
+    measured = measured._replace(reduced_gradient_bytes=4, splits_logits=False, logit_bytes=12)
+    assert len({estimate_step_s(LLAMA, hardware, layout, traits) for traits in (pytorch, measured)}) == 1
+    assert pytorch.activation_factor > 1
 
 
 @pytest.mark.parametrize(("stage", "bytes_each"), [(0, 18), (1, 6 + 12 / 8)])
