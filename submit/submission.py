@@ -12,7 +12,16 @@ from submit.resources import options_in_force
 from submit.sbatch import become_sbatch
 from submit.script import Script, sbatch_directive
 from submit.terminal import advise, printable
-from submit.wishes import KEYS, PLANNING_KEYS, TEMPLATE_KEYS, Wishes, help_text, read_wishes, unknown_key
+from submit.wishes import (
+    KEYS,
+    PLANNING_KEYS,
+    SHOWING_KEYS,
+    TEMPLATE_KEYS,
+    Wishes,
+    help_text,
+    read_wishes,
+    unknown_key,
+)
 
 
 class Submission(NamedTuple):
@@ -24,8 +33,7 @@ class Submission(NamedTuple):
 
 def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
     asked = {key for key, _ in line.own_options}
-    own_wishes = read_wishes((), line.own_options)
-    if own_wishes.help:
+    if read_wishes((), line.own_options).help:
         print(help_text())
         return
     is_command = (
@@ -36,12 +44,14 @@ def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
     is_planned = not asked.isdisjoint(PLANNING_KEYS | TEMPLATE_KEYS)
     if script.has_late_directives:
         advise("#FAIRPACK lines after the first command are ignored, as #SBATCH lines are.")
-    if not (line.own_options or is_planned):
+    if not (line.own_options or is_planned or asked & SHOWING_KEYS):
         for key in sorted(asked - set(KEYS)):
             advise(unknown_key("#FAIRPACK ", key))
         become_sbatch(words)
 
     wishes = read_wishes(script.directives, line.own_options)
+    if wishes.help:
+        raise FairpackError("#FAIRPACK help belongs on the command line, as --fp-help.")
     _check(line, script, wishes, asked)
     if is_planned:
         from submit.composing import compose

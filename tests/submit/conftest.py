@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,20 @@ class LoginNode:
             errors="surrogateescape",
             timeout=120,
         )
+
+    def on_terminal(self, line):
+        screen, terminal = pty.openpty()
+        try:
+            streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+            command = ["fairpack-sbatch", *line.split()]
+            subprocess.run(command, cwd=self.home, env=self.environment, check=True, timeout=120, **streams)
+            shown = b""
+            while b"7312" not in shown:  # sbatch has the last word
+                shown += os.read(screen, 4096)
+            return shown.decode()
+        finally:
+            os.close(screen)
+            os.close(terminal)
 
     def script(self, line, *words, **variables):
         done = self.run(f"--fp-dry-run {line}", *words, **variables)

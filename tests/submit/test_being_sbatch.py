@@ -1,7 +1,4 @@
-import os
-import pty
 import re
-import subprocess
 
 import pytest
 
@@ -63,14 +60,7 @@ def test_advice_is_given_on_a_terminal_and_nowhere_else(login):
     done = login.run("--parsable job.sh")
     assert (done.stdout, done.stderr) == ("7312;north\n", "")
 
-    screen, terminal = pty.openpty()
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    subprocess.run(
-        ["fairpack-sbatch", "job.sh"], cwd=login.home, env=login.environment, check=True, **streams
-    )
-    assert b"did you mean #FAIRPACK movable?" in os.read(screen, 999)
-    os.close(screen)
-    os.close(terminal)
+    assert "did you mean #FAIRPACK movable?" in login.on_terminal("job.sh")
     assert [call["words"] for call in login.calls] == [["--parsable", "job.sh"], ["job.sh"]]
 
 
@@ -126,3 +116,10 @@ def test_the_help_and_the_reference_name_every_option(login):
     reference = (CHECKOUT / "docs" / "wrapper.md").read_text()
     for text in (login.run("--fp-help").stdout, reference):
         assert set(re.findall(r"--fp-([a-z][\w-]*)", text)) == set(KEYS)
+
+
+@pytest.mark.parametrize("key", ["dry-run", "explain", "help"])
+def test_a_directive_that_asks_only_to_be_shown_submits_nothing(login, key):
+    done = login.run("", stdin=f"#!/bin/bash\n#FAIRPACK movable {key}\ntrue\n")
+    assert done.stdout or done.stderr
+    assert login.calls == []
