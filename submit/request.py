@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slurm_plugin.model.errors import FairpackError
 from submit.launchers import LAUNCHERS
 from submit.planning import JobPlan
-from submit.resources import Options, count_of, other_gres
+from submit.resources import Options, count_of, gpus_per_task, other_gres
 from submit.wishes import Wishes, signal_name
 
 _DEFAULT_GRACE_S = 120
@@ -42,10 +42,25 @@ def read_time_warning(options: Options) -> TimeWarning | None:
 
 
 def tasks_of(plan: JobPlan, options: Options) -> Tasks:
+    """Where the user counted tasks another way than the launcher does, a node keeps its CPUs."""
     per_node = plan.gpus_per_node if LAUNCHERS[plan.template].task_per_gpu else 1
-    cpus_per_gpu = count_of(options, "cpus-per-gpu") or min(offer.cpus_per_gpu for offer in plan.usable)
-    return Tasks(
-        per_node, count_of(options, "cpus-per-task") or cpus_per_gpu * plan.gpus_per_node // per_node
+    if cpus_per_task := count_of(options, "cpus-per-task"):
+        node_cpus = cpus_per_task * (_own_tasks_per_node(plan, options) or per_node)
+    else:
+        cpus_per_gpu = count_of(options, "cpus-per-gpu") or min(offer.cpus_per_gpu for offer in plan.usable)
+        node_cpus = cpus_per_gpu * plan.gpus_per_node
+    return Tasks(per_node, max(1, node_cpus // per_node))
+
+
+def _own_tasks_per_node(plan: JobPlan, options: Options) -> int:
+    """0 where the user does not say."""
+    per_task = gpus_per_task(options)
+    return (
+        count_of(options, "ntasks-per-node")
+        or count_of(options, "tasks-per-node")
+        or (count_of(options, "ntasks") or 0) // plan.nodes
+        or (count_of(options, "ntasks-per-gpu") or 0) * plan.gpus_per_node
+        or (plan.gpus_per_node // per_task if per_task else 0)
     )
 
 

@@ -72,7 +72,7 @@ def read_gpu_request(options: Options) -> GpuRequest:
         nodes = -(-tasks // tasks_per_node)
     if per_task and tasks:
         total = total or per_task * tasks
-    elif per_task:
+    elif per_task and (tasks_per_node or not total):  # beside a total, it only sets the number of tasks
         per_node = per_node or per_task * (tasks_per_node or 1)
     total = total or (per_node or 0) * (nodes or 1)
     if not total:
@@ -85,6 +85,10 @@ def read_gpu_request(options: Options) -> GpuRequest:
         among = f"{nodes} nodes" if nodes else f"nodes of {per_node}"
         raise FairpackError(f"{total} GPUs cannot be split evenly among {among}.")
     return GpuRequest(total, total // nodes if nodes else per_node, total_type or node_type or task_type)
+
+
+def gpus_per_task(options: Options) -> int | None:
+    return _typed_count(_entries(options, "tres-per-task") + _entries(options, "gpus-per-task"))[0]
 
 
 def other_gres(options: Options) -> list[str]:
