@@ -34,7 +34,7 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
     if wishes.template and not launches:
         raise FairpackError("To use a template, write fairpack_launch before the script's training command.")
     options = options_in_force(head, line)
-    plan = plan_job(wishes, options)
+    plan = plan_job(wishes, options, writes_request=launches)
     wishes = request.with_predictions(wishes, plan)
     if is_command:
         _check_command(line.operands, plan, wishes)

@@ -1,7 +1,9 @@
 """A plan in words, for `--fp-explain`."""
 
+from collections.abc import Iterator
+
 from submit.planner.search import Choice
-from submit.planning import JobPlan
+from submit.planning import JobPlan, reasons
 
 _SHOWN = 5
 _HEADER = ("Type", "Strategy", "Data", "Tensor", "Pipeline", "Micro-batch", "Accumulation", "Memory", "Step")
@@ -31,20 +33,31 @@ def explain(plan: JobPlan) -> str:
         *table,
         "",
         "The job runs the first row of the type that it gets. Memory and time are estimates.",
-        *(f"Not on {name}: {why}." for name, why in plan.ruled_out.items()),
+        *_caveats(plan),
     ]
     return "\n".join(lines)
 
 
 def summarise(plan: JobPlan) -> str:
     picks = (
-        f"{name}: {strategy_name(best)}, micro-batch {best.layout.micro_batch} x {best.layout.accumulation}"
+        f"{name}: {_strategy_name(best)}, micro-batch {best.layout.micro_batch} x {best.layout.accumulation}"
         for name, (best, *_) in plan.ranked.items()
     )
-    return f"{'; '.join(picks)}. Your code must follow the choice; --fp-explain says more."
+    first = f"{'; '.join(picks)}. Your code must follow the choice; --fp-explain says more."
+    return "\n  ".join([first, *_caveats(plan)])
 
 
-def strategy_name(choice: Choice) -> str:
+def _caveats(plan: JobPlan) -> Iterator[str]:
+    if plan.assumptions:
+        yield f"The plan assumes {', '.join(plan.assumptions)}."
+    yield from (f"Not on {reason}." for reason in reasons(plan.ruled_out))
+    if plan.named_type and len(plan.ranked) > 1:
+        yield f"No controller is choosing types now, so the job asks for {plan.named_type}."
+    if plan.may_stray:
+        yield f"Nothing keeps the job off other GPU types; if there are any, name a type in its GPU request."
+
+
+def _strategy_name(choice: Choice) -> str:
     layout = choice.layout
     extras = {"tp": layout.tensor > 1, "pp": layout.pipeline > 1, "recompute": layout.recompute != "none"}
     return "+".join([choice.sharding, *(name for name, is_used in extras.items() if is_used)])
@@ -54,7 +67,7 @@ def _cells(choice: Choice) -> tuple[str, ...]:
     layout = choice.layout
     counts = (layout.data, layout.tensor, layout.pipeline, layout.micro_batch, layout.accumulation)
     return (
-        strategy_name(choice),
+        _strategy_name(choice),
         *map(str, counts),
         f"{choice.memory.peak_gib:.1f} GiB",
         f"{choice.step_s:.2f} s",

@@ -9,9 +9,7 @@ _ZERO = frozenset({"zero1", "zero2", "zero3"})
 
 class Launcher(NamedTuple):
     framework: str = "pytorch"  # whose traits the estimates use
-    strategies: frozenset[str] = frozenset(
-        {"ddp"}
-    )  # those that it turns on with no help from the user's code
+    strategies: frozenset[str] = frozenset({"ddp"})  # that it turns on with no help from the user's code
     possible: frozenset[str] = frozenset(STRATEGIES)  # those that the user may add
     task_per_gpu: bool = False  # or else one task on each node starts that node's workers
     sequence_parallel: bool = False

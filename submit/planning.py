@@ -1,6 +1,6 @@
 """From what the user asks and what the cluster has, to a plan or a reason why there is none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from slurm_plugin.model.errors import FairpackError
@@ -18,6 +18,8 @@ from submit.planner.search import Choice, Problem, sized_layouts
 from submit.resources import GpuRequest, Options, read_gpu_request
 from submit.wishes import Wishes
 
+_USUAL_NETWORK_GBIT = 100
+
 
 @dataclass(frozen=True)
 class JobPlan:
@@ -29,13 +31,15 @@ class JobPlan:
     problem: Problem | None  # None for a template without a model
     ranked: Mapping[str, Sequence[Choice]]
     ruled_out: Mapping[str, str]  # the reason, by type
+    assumptions: Sequence[str] = ()  # what the user left unsaid, each with the option that says it
+    may_stray: bool = False  # Slurm may start it on a type that it was not planned for
 
     @property
     def nodes(self) -> int:
         return self.gpus // self.gpus_per_node
 
 
-def plan_job(wishes: Wishes, options: Options) -> JobPlan:
+def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
     template, request = wishes.template or "torchrun", read_gpu_request(options)
     table = None if "clusters" in options else site.read_table()
     on_site = site.offers_in(table, options) if table else []
@@ -52,7 +56,7 @@ def plan_job(wishes: Wishes, options: Options) -> JobPlan:
     able = [offer for offer in offers if offer.gpu_type not in unable]
     by_rule = table is not None and site.may_be_moved(table, options)
     restarts = "requeue" in options or (by_rule if wishes.movable is None else wishes.movable)
-    placing = place(problem, able, splits, wishes.network_gbit, one_form=restarts)
+    placing = place(problem, able, splits, wishes.network_gbit or _USUAL_NETWORK_GBIT, one_form=restarts)
     unfit = [offer for offer in able if offer.gpu_type not in placing.ranked]
     ruled_out = unable | {offer.gpu_type: _misfit(offer, problem, placing) for offer in unfit}
     if not placing.ranked:
@@ -60,14 +64,39 @@ def plan_job(wishes: Wishes, options: Options) -> JobPlan:
 
     usable = [offer for offer in able if offer.gpu_type in placing.ranked]
     named_type = request.named_type
-    is_pinned = bool({"nodelist", "nodefile", "reservation"} & set(options))
-    if table and not site.is_steering(table) and len(usable) < len(on_site) and not (named_type or is_pinned):
-        # Nothing else would keep the job off the types that it cannot use.
+    may_stray = not named_type and _may_stray(table, options, suits_all=len(usable) == len(on_site))
+    if may_stray and table and writes_request:
         best = max(usable, key=lambda o: (o.free_gpus >= request.gpus, -placing.ranked[o.gpu_type][0].step_s))
-        named_type = best.gpu_type
+        named_type, may_stray = best.gpu_type, False
     return JobPlan(
-        template, request.gpus, placing.gpus_per_node, usable, named_type, problem, placing.ranked, ruled_out
+        template,
+        request.gpus,
+        placing.gpus_per_node,
+        usable,
+        named_type,
+        problem,
+        placing.ranked,
+        ruled_out,
+        assumptions=tuple(_assumptions(wishes, problem.training, request.gpus // placing.gpus_per_node)),
+        may_stray=may_stray,
     )
+
+
+def _may_stray(table: Table | None, options: Options, suits_all: bool) -> bool:
+    if {"nodelist", "nodefile", "reservation"} & set(options):
+        return False
+    if table is None:
+        return "constraint" not in options
+    return not (suits_all or site.is_steering(table))
+
+
+def _assumptions(wishes: Wishes, training: Training, nodes: int) -> Iterator[str]:
+    if wishes.precision is None:
+        yield f"training in {training.precision} (--fp-precision)"
+    if wishes.seq_len is None:
+        yield f"sequences of {training.sequence} tokens (--fp-seq-len)"
+    if wishes.network_gbit is None and nodes > 1:
+        yield f"a network of {_USUAL_NETWORK_GBIT} Gbit/s (--fp-network-gbit)"
 
 
 def _wanted(
@@ -180,11 +209,19 @@ def _misfit(offer: Offer, problem: Problem, placing: Placing) -> str:
     return f"the leanest layout needs {parts} = {memory.peak_gib:.1f} GiB, and {room} may be used"
 
 
+def reasons(ruled_out: Mapping[str, str]) -> list[str]:
+    """Each reason once, after the types that share it."""
+    return [
+        f"{', '.join(name for name in ruled_out if ruled_out[name] == why)}: {why}"
+        for why in dict.fromkeys(ruled_out.values())
+    ]
+
+
 def _nothing_fits(
     problem: Problem, able: Sequence[Offer], ruled_out: Mapping[str, str], template: str
 ) -> str:
     lines = [f"The job fits no GPU type with {', '.join(sorted(problem.strategies))}."]
-    lines += [f"  {name}: {why}." for name, why in ruled_out.items()]
+    lines += [f"  {reason}." for reason in reasons(ruled_out)]
     if change := smallest_change(problem, able, LAUNCHERS[template].possible):
         lines.append(f"The smallest change that fits, if your code supports it: {change}.")
     elif able:

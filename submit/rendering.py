@@ -99,6 +99,7 @@ def _context(plan: JobPlan, wishes: Wishes) -> dict[str, Any]:
         "task_per_gpu": LAUNCHERS[plan.template].task_per_gpu,
         "catches_signal": LAUNCHERS[plan.template].catches_signal and wishes.signal == "USR1",
         "setup": wishes.setup,
+        "assumptions": plan.assumptions,
         "choices": choices,
         "deepspeed_json": json.dumps(base),
         "helper": _HELPER.read_text().rstrip(),
@@ -125,7 +126,7 @@ def _deepspeed_base(wishes: Wishes) -> dict[str, Any]:
         return {}
     try:
         config = json.loads(Path(wishes.deepspeed_config).read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise FairpackError(f"{wishes.deepspeed_config} is not JSON: {error}.") from None
     sections = ("zero_optimization", "bf16", "fp16")
     if not isinstance(config, dict) or not all(isinstance(config.get(name, {}), dict) for name in sections):

@@ -80,7 +80,7 @@ class Wishes:
         "LIST", _list_of(_one_of(*STRATEGIES)), f"What your code supports, of {', '.join(STRATEGIES)}.", ()
     )
     precision: str | None = _wish(
-        "NAME", _one_of(*PRECISIONS), f"What you train in: {', '.join(PRECISIONS)}."
+        "NAME", _one_of(*PRECISIONS), f"What you train in: {', '.join(PRECISIONS)}. Assumed: bf16."
     )
     lora: int | None = _wish("RANK", _count, "Train LoRA adapters of this rank, and not the whole model.")
     attention: str = _wish(
@@ -92,7 +92,7 @@ class Wishes:
     gpu_type: tuple[str, ...] = _wish(
         "LIST", _list_of(_name), "Plan for these types. Needed where no table is published.", ()
     )
-    network_gbit: int = _wish("N", _count, "A node's network, in Gbit/s. Default: 100.", 100)
+    network_gbit: int | None = _wish("N", _count, "A node's network, in Gbit/s. Default: 100.")
     headroom: int | None = _wish(
         "PERCENT", _percent, "The part of a GPU's memory to leave free. Default: 15."
     )

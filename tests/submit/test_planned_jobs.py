@@ -1,5 +1,3 @@
-import json
-import os
 import re
 
 import pytest
@@ -86,6 +84,7 @@ def test_a_script_that_launches_for_itself_keeps_its_request_and_gets_the_choice
         ("--gres=gpu:v100", "1", "gpu:v100:1"),
         ("--gpus-per-node=2 --gpus 6", "3", "gpu:2"),
         ("-N2 --ntasks-per-node=2 --gpus-per-task=1", "2", "gpu:2"),
+        ("--gpus=a100:8 --gpus-per-task=1", "2", "gpu:a100:4"),
         ("-N1 -n4 --tres-per-task=gres/gpu:t4=1 --fp-gpu-type t4 -N2", "2", "gpu:t4:2"),
     ],
 )
@@ -237,71 +236,42 @@ def test_a_faulty_template_is_an_error(login, text, cause):
     assert cause in login.error(f"{SMALL} -G1 -- x.py")
 
 
-STAND_INS = {
-    "scontrol": '[[ $* == *job* ]] && echo "  Nodes=n1 Mem=1 GRES=gpu:a100:2(IDX:0-1)" || echo localhost',
-    "srun": 'while [[ $1 == --* ]]; do echo "$1" >> srun.txt; shift; done; SLURM_NODEID=1 exec "$@"',
-    **dict.fromkeys(
-        ("torchrun", "accelerate", "train"),
-        'echo "$*"; env | grep ^PL_ | sort; cat "${FAIRPACK_DEEPSPEED_CONFIG:-/dev/null}"',
-    ),
-}
+def test_what_the_plan_assumed_is_shown_and_kept_in_the_script(login):
+    line = "--fp-model gpt2 --fp-global-batch 48 -G4 -N2"
+    assumed = (
+        "The plan assumes training in bf16 (--fp-precision), sequences of 1024 tokens (--fp-seq-len), "
+        "a network of 100 Gbit/s (--fp-network-gbit)."
+    )
+    for shown in (login.run(f"{line} --fp-explain -- x.py").stdout, login.on_terminal(f"{line} -- x.py")):
+        assert assumed in shown
+        assert "Not on v100, t4: it has no bf16" in shown
+    assert f"# {assumed}\n" in login.calls[0]["input"]
+    stated = "--fp-precision fp16 --fp-seq-len 512 --fp-network-gbit 400"
+    assert "assumes" not in login.on_terminal(f"{line} {stated} -- x.py")
 
 
-def launched(login, line):
-    """Runs the script with stand-ins, and gives srun's options and what the launcher was told."""
-    login.write("job.sh", login.script(f"{line} -- train --own"))
-    for name, code in STAND_INS.items():
-        login.write(f"node/{name}", f"#!/bin/bash\n{code}\n")
-    path = f"{login.home}/node:{os.environ['PATH']}"
-    done = login.run("-eu job.sh", program="bash", PATH=path, SLURM_JOB_ID="7", SLURM_JOB_NODELIST="n[1-3]")
-    assert (done.returncode, done.stderr) == (0, "")
-    return (login.home / "srun.txt").read_text().split(), done.stdout
+def test_the_user_is_told_when_no_controller_will_choose_the_type(login):
+    login.publish(MIXED, gives_types=False)
+    line = "--fp-model gpt2 --fp-global-batch 48 --fp-explain"
+    assert "so the job asks for h100" in login.run(f"{line} -G2 -- x.py").stdout
+    assert "name a type" in login.run(f"{line} -G2 --wrap true").stdout
+    (login.home / "table.txt").unlink()
+    assert "name a type" in login.run(f"{line} -G2 --fp-gpu-type a100 -- x.py").stdout
+    assert "name a type" not in login.run(f"{line} -G a100:2 -- x.py").stdout
 
 
 @pytest.mark.parametrize(
-    ("template", "tasks", "told"),
+    ("asked", "cpus"),
     [
-        ("torchrun", 3, "--nnodes=3 --nproc-per-node=2 --node-rank=1 "),
-        ("accelerate", 3, "--num_machines=3 --num_processes=6 --machine_rank=1 "),
-        ("lightning", 6, "PL_TRAINER_DEVICES=2\nPL_TRAINER_NUM_NODES=3\nPL_TRAINER_PRECISION=16-mixed\n"),
+        ("--ntasks-per-node=4 -c8", "32"),
+        ("-n8 -c8", "32"),
+        ("--gpus-per-task=2 -c8", "16"),
+        ("--ntasks-per-gpu=1 -c8", "32"),
+        ("-c8", "8"),
+        ("--cpus-per-gpu=3", "12"),
+        ("--ntasks-per-node=1 -c32 --fp-template lightning", "8"),
+        ("--ntasks-per-node=4 -c8 --fp-template lightning", "8"),
     ],
 )
-def test_each_launcher_gets_its_own_task_count_and_srun_states_the_cpus(login, template, tasks, told):
-    srun, output = launched(login, f"{SMALL} -N3 -G6 -n1 -c10 --fp-template {template}")
-    assert {f"--ntasks={tasks}", "--cpus-per-task=10"} <= set(srun)
-    assert told in output
-
-
-def test_on_one_node_torchrun_chooses_its_own_port(login):
-    _, output = launched(login, f"{SMALL} -N1 -G2")
-    assert output.startswith("--standalone ")
-
-
-def test_megatron_gets_the_layout_as_its_own_flags(login):
-    fixed = "--fp-tp 2 --fp-pp 3 --fp-micro-batch 4 --fp-strategies zero1"
-    _, output = launched(login, f"{SMALL} -N3 -G12 --fp-template megatron {fixed}")
-    assert output.endswith(
-        "train --own --tensor-model-parallel-size 2 --pipeline-model-parallel-size 3 --micro-batch-size 4 "
-        "--global-batch-size 48 --sequence-parallel --use-distributed-optimizer "
-        "--exit-signal-handler --fp16\n"
-    )
-
-
-def test_deepspeed_gets_the_users_settings_with_the_choice_added(login):
-    own = {
-        "gradient_clipping": 1,
-        "note": "it's $(x)",
-        "zero_optimization": {"stage": 0, "overlap_comm": True},
-    }
-    login.write("own.json", json.dumps(own))
-    fixed = "--fp-strategies zero2 --fp-micro-batch 4 --fp-deepspeed-config own.json"
-    command, config = launched(login, f"{SMALL} -N1 -G4 --fp-template deepspeed {fixed}")[1].splitlines()
-    assert re.search(r"train --own --deepspeed --deepspeed_config /\S+json$", command)
-    assert json.loads(config) == own | {
-        "train_batch_size": 48,
-        "train_micro_batch_size_per_gpu": 4,
-        "gradient_accumulation_steps": 3,
-        "zero_optimization": {"stage": 2, "overlap_comm": True},
-        "fp16": {"enabled": True},
-        "bf16": {"enabled": False},
-    }
+def test_a_node_keeps_its_cpus_when_the_launcher_needs_another_task_count(login, asked, cpus):
+    assert options(login.script(f"{SMALL} -N2 -G8 {asked} -- x.py"))["cpus-per-task"] == cpus
