@@ -23,15 +23,19 @@ SLOW_S = 400
 
 
 @pytest.fixture(scope="session")
-def torch_prefix():
-    """conda-forge's CPU build, installed once for the machine and mounted on every node."""
+def torch_prefix(testbeds):
+    """conda-forge's CPU build, installed once for the machine and mounted on every node.
+
+    It asks for `testbeds` so that nothing is downloaded where there is no Docker to run it.
+    """
     digest = hashlib.sha256(" ".join(PACKAGES).encode()).hexdigest()[:8]
     prefix = Path(tempfile.gettempdir(), f"fairpack-torch-{digest}")
     with prefix.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "whole").exists():
             if not shutil.which("micromamba"):
-                (pytest.fail if os.environ.get("CI") else pytest.skip)("Installing PyTorch needs micromamba.")
+                reason = "The training tests need micromamba on PATH, to install conda-forge's pytorch-cpu."
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
             shutil.rmtree(prefix, ignore_errors=True)
             subprocess.run(
                 ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *PACKAGES], check=True
@@ -78,7 +82,7 @@ def finished_results(cluster, job):
 )
 def test_two_nodes_reach_the_loss_of_one_process(cluster, setup, one_process_loss, strategy, options, world):
     job = submit(
-        cluster, f"{setup} {TINY} --fp-gpu-type a100 -C a100 -N2 {options} -- {TRAINING}/with_torch.py"
+        cluster, f"{setup} {TINY} --fp-gpu-type a100 -C a100 -N2 {options} -- {TRAINING}/with_torch.py --r"
     )
     ranks = finished_results(cluster, job)
     assert [(rank["strategy"], rank["world"], rank["loss"]) for rank in ranks] == [
