@@ -54,7 +54,7 @@ def _caveats(plan: JobPlan) -> Iterator[str]:
     if plan.named_type and len(plan.ranked) > 1:
         yield f"No controller is choosing types now, so the job asks for {plan.named_type}."
     if plan.may_stray:
-        yield f"Nothing keeps the job off other GPU types; if there are any, name a type in its GPU request."
+        yield "Nothing keeps the job off other GPU types; if there are any, name a type in its GPU request."
 
 
 def _strategy_name(choice: Choice) -> str:
