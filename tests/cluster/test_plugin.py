@@ -104,7 +104,7 @@ def test_a_job_held_up_by_the_sites_limit_on_its_given_type_may_have_another(clu
 
 def test_a_job_that_any_update_would_cut_tasks_from_is_left_alone(cluster, slurm):
     slurm.publish()
-    per_gpu, plain = cluster.submit("--hold -G2 --ntasks-per-gpu=2"), cluster.submit("--hold -G2 -n4 -x n1")
+    per_gpu, plain = cluster.submit("--hold -G2 --ntasks-per-gpu=2"), cluster.submit("--hold -G2 -n4 -w n1")
     jobs = slurm.jobs()
     assert (jobs[per_gpu].steering.gpu_type, jobs[per_gpu].exemption) == (None, Exemption.UNUSUAL_REQUEST)
     assert jobs[plain].exemption is None

@@ -43,6 +43,9 @@ def tag_of(job):
         (ONE_GPU | {"min_mem_per_cpu": 4001, "shared": 0}, None),
         (ONE_GPU | {"features": "ib&ampere"}, "a100"),
         (ONE_GPU | {"features": "ib*1"}, None),
+        (ONE_GPU | {"exc_nodes": "n[07]"}, "a100"),
+        (ONE_GPU | {"exc_nodes": "n1", "min_nodes": 2}, None),
+        *((ONE_GPU | {"exc_nodes": two}, None) for two in ("n1,m2", "n[1,5]", "r[1-2]n[3]", "n[a-b]")),
         (ONE_GPU | {"reservation": "course"}, None),
         (ONE_GPU | {"het_job_offset": 0}, None),
         (ONE_GPU | {"cron_job": True}, None),
@@ -96,6 +99,16 @@ def test_directives_narrow_and_order_the_types(plugin, words, gpu_type):
     plugin.publish(table_with(shapes, types=types, profiles={"light": {"a100": 0, "v100": 1, "t4": 2}}))
     assert tag_of(plugin.submit(f"#FAIRPACK {words}", **ONE_GPU)).gave_type == gpu_type
     assert bool(plugin.messages) == (gpu_type is None)
+
+
+@pytest.mark.parametrize(
+    ("words", "is_told"),
+    [("types=a100", True), ("gpu-mem=20G", True), ("gpu-mem=8G", False), ("movable", False)],
+)
+@pytest.mark.parametrize("fields", [{"req_nodes": "n1"}, {"reservation": "course"}, {"min_nodes": 3}])
+def test_the_owner_is_told_if_an_untyped_job_may_start_against_its_lines(plugin, fields, words, is_told):
+    assert tag_of(plugin.submit(f"#FAIRPACK {words}", **ONE_GPU, **fields)).gave_type is None
+    assert ["name a type" in message for message in plugin.messages] == [True] * is_told
 
 
 @pytest.mark.parametrize(

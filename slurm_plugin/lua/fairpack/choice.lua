@@ -69,10 +69,20 @@ local function types_in(places)
     return types
 end
 
+local function speeds_of(wishes, cluster)
+    return wishes.speeds or cluster.profiles[wishes.profile or ""]
+end
+
+local function is_wished(gpu_type, wishes, cluster)
+    local speeds = speeds_of(wishes, cluster)
+    return (not wishes.types or words.set(wishes.types)[gpu_type])
+        and (not speeds or (speeds[gpu_type] or 0) > 0)
+        and (cluster.types[gpu_type].memory_mib or 0) >= (wishes.gpu_mem_mib or 0)
+end
+
 -- Those that the owner's wishes leave, fastest first.
 local function ranked(types, wishes, cluster)
-    local speeds = wishes.speeds or cluster.profiles[wishes.profile or ""]
-    local named = wishes.types and words.set(wishes.types)
+    local speeds = speeds_of(wishes, cluster)
     local only_slices = true
     for _, gpu_type in ipairs(types) do
         only_slices = only_slices and cluster.types[gpu_type].is_slice
@@ -81,12 +91,7 @@ local function ranked(types, wishes, cluster)
     for _, gpu_type in ipairs(types) do
         local facts = cluster.types[gpu_type]
         speed_of[gpu_type] = speeds and speeds[gpu_type] or not speeds and facts.speed or 0
-        if
-            (not named or named[gpu_type])
-            and (not speeds or speed_of[gpu_type] > 0)
-            and (facts.memory_mib or 0) >= (wishes.gpu_mem_mib or 0)
-            and (not facts.is_slice or named or speeds or only_slices)
-        then
+        if is_wished(gpu_type, wishes, cluster) and (not facts.is_slice or wishes.types or speeds or only_slices) then
             wanted[#wanted + 1] = gpu_type
         end
     end
@@ -106,11 +111,21 @@ local function passes(job)
     return list
 end
 
+-- For a job that stays untyped: its owner should know if Slurm can then go against their words.
+local function warning(wishes, cluster)
+    for gpu_type in pairs(cluster.types) do
+        if not is_wished(gpu_type, wishes, cluster) then
+            return "this job could not be given a GPU type now, and may start on one that its #FAIRPACK lines "
+                .. "leave out; name a type in the request to be sure"
+        end
+    end
+end
+
 -- A type or nothing, and perhaps something to tell the owner. `current` is kept if the job can still use it.
 function choice.choose(job, wishes, cluster, part_list, current)
     local places = not job.is_exempt and places_of(job, cluster, part_list)
     if not places then
-        return nil
+        return nil, warning(wishes, cluster)
     end
     local types = types_in(places)
     local wanted = ranked(types, wishes, cluster)
@@ -119,7 +134,7 @@ function choice.choose(job, wishes, cluster, part_list, current)
     elseif #types == 1 then -- it could have had no other, so nothing else matters
         return wanted[1]
     elseif job.is_opaque then
-        return nil
+        return nil, warning(wishes, cluster)
     end
     if words.set(wanted)[current or ""] then
         table.insert(wanted, 1, current)
@@ -132,7 +147,7 @@ function choice.choose(job, wishes, cluster, part_list, current)
             end
         end
     end
-    return nil
+    return nil, warning(wishes, cluster)
 end
 
 return choice

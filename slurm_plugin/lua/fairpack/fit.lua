@@ -97,7 +97,7 @@ function fit.fits(job, gpu_type, partition, live, only)
                 found = found + (only.free and count_free(shape, gpus) or shape.nodes)
             end
         end
-        if found >= nodes then
+        if found - job.excluded_nodes >= nodes then -- the table has no names, so any of them may be excluded
             return true
         end
     end

@@ -14,6 +14,27 @@ local function text(value)
     return value ~= "" and value or nil
 end
 
+-- How many names a list such as `n[1-3,7],m2` has. Too many, if it cannot be read.
+local function count_nodes(hostlist)
+    local total = 0
+    local sized = hostlist:gsub("%[(.-)%]", function(ranges)
+        local size = 0
+        for range in ranges:gmatch("[^,]+") do
+            local first, last = range:match("^(%d+)-(%d+)$")
+            size = size + (first and math.abs(last - first) + 1 or tonumber(range) and 1 or slurm.INFINITE)
+        end
+        return "[" .. size .. "]"
+    end)
+    for name in sized:gmatch("[^,%s]+") do
+        local names = 1
+        for size in name:gmatch("%[(.-)%]") do
+            names = names * size
+        end
+        total = total + names
+    end
+    return total
+end
+
 -- `get` gives a field of the job.
 local function of(get, request)
     local job = {
@@ -34,6 +55,7 @@ local function of(get, request)
         mib_per_gpu = gres.per_gpu(get("mem_per_tres")),
         skips_threads = (count(get("threads_per_core")) or count(get("ntasks_per_core"))) ~= nil,
         is_exclusive = get("shared") == slurm.JOB_SHARED_NONE,
+        excluded_nodes = count_nodes(get("exc_nodes") or ""),
         constraint = text(get("features")),
         preference = text(get("prefer")),
         partitions = words.list(get("partition")),
@@ -45,7 +67,6 @@ local function of(get, request)
     job.is_opaque = request.has_other_gres
         or request.tres_per_socket and request.tres_per_node
         or text(get("req_nodes"))
-        or text(get("exc_nodes"))
         or text(get("batch_features"))
         or count(get("pn_min_tmp_disk"))
         or count(get("contiguous"))
