@@ -30,7 +30,7 @@ def fitting_limits(site: Site) -> Limits:
     settings = Settings()
     own = {name for each in _members(site) for name in _other_qos(each, settings)}
     is_plain = own <= {"normal"} and all(site.qos.get(name) == QosRecord(name) for name in own)
-    return Limits(on="qos" if is_plain else "association")
+    return Limits(on="qos" if is_plain and not _closed_partitions(site, settings) else "association")
 
 
 def _members(site: Site) -> list[Association]:
@@ -40,6 +40,14 @@ def _members(site: Site) -> list[Association]:
 
 def _other_qos(association: Association, settings: Settings) -> set[str]:
     return set(association.allowed_qos) - {managed_qos_name(association.account, settings)}
+
+
+def _closed_partitions(site: Site, settings: Settings) -> list[str]:
+    """Those that admit an account's jobs under `normal`, and would refuse them under its managed QoS."""
+    managed = {managed_qos_name(each.account, settings) for each in _members(site)}
+    return sorted(
+        name for name, allowed in site.allow_qos.items() if "normal" in allowed and managed - allowed
+    )
 
 
 def _rights(site: Site) -> Finding:
@@ -115,6 +123,12 @@ def _requeues(site: Site) -> Iterator[Finding]:
 
 
 def _managed_qos(site: Site, settings: Settings) -> Iterator[Finding]:
+    if closed := _closed_partitions(site, settings):
+        yield fail(
+            f"The AllowQos of the partition {some(closed)} would refuse jobs under a managed QoS. "
+            'Add those QoS to it, or set limits.on = "association".'
+        )
+        return
     members = _members(site)
     qos_of = {each.account: managed_qos_name(each.account, settings) for each in members}
     commands = [f"sacctmgr -i add qos {quote(name)}" for name in qos_of.values() if name not in site.qos]

@@ -31,6 +31,7 @@ class Node:
     weight: int = 1
     unavailable: str | None = None  # "drained", "down", "reserved": its GPUs are not shared out
     sockets: int = 1
+    reserved_from_s: float | None = None  # its next reservation: Slurm starts no job that might run into it
 
 
 class JobDefaults(NamedTuple):

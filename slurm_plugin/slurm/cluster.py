@@ -5,6 +5,7 @@ import pwd
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
@@ -15,7 +16,7 @@ from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm import commands
 from slurm_plugin.slurm.accounting import Accounting, read_accounting, read_admin_level
 from slurm_plugin.slurm.jobs import read_jobs
-from slurm_plugin.slurm.layout import Layout, parse_layout, read_config, read_layout
+from slurm_plugin.slurm.layout import Layout, parse_layout, read_config, read_layout, read_reserved_from_s
 from slurm_plugin.slurm.publishing import with_site_facts
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
@@ -27,7 +28,7 @@ _REVOCATION_S = 2
 
 
 class SlurmCluster:
-    """`read` runs six or seven commands. Jobs read after it are seen against the same nodes and accounts."""
+    """`read` runs seven or eight commands. Jobs read later are seen against the same nodes and accounts."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -43,6 +44,7 @@ class SlurmCluster:
             layout, accounting = self._background = self._read_layout(), self._read_accounting()
             now_s = time.time()
             jobs = read_jobs(self._runner, layout, accounting, now_s)
+            reserved_from_s = read_reserved_from_s(self._runner, now_s)
         self._waiting = [
             job for job in jobs if job.state is State.PENDING and not (job.obstacle or job.exemption)
         ]
@@ -50,7 +52,9 @@ class SlurmCluster:
         return Snapshot(
             now_s=now_s,
             gpu_types={name: with_site_facts(describe(name), self._settings) for name in layout.gpus_by_type},
-            nodes=tuple(layout.nodes.values()),
+            nodes=tuple(
+                replace(n, reserved_from_s=reserved_from_s.get(n.name)) for n in layout.nodes.values()
+            ),
             partitions=layout.partitions,
             accounts=accounting.accounts(),
             jobs=tuple(jobs),
@@ -107,6 +111,7 @@ class SlurmCluster:
                 },
                 gpus_by_type=layout.gpus_by_type,
                 untyped_gpu_nodes=tuple(sorted(layout.untyped_nodes)),
+                allow_qos={name: rules.allow_qos for name, rules in layout.rules.items() if rules.allow_qos},
             )
 
     def set_limits(self, changes: Sequence[SetLimit]) -> None:

@@ -11,7 +11,7 @@ from slurm_plugin.model.cluster import JobDefaults, Node, Partition
 from slurm_plugin.slurm.gres import Gres, gpus_by_type, parse_gres, parse_tres, shared_cards
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.site import Config
-from slurm_plugin.slurm.values import UNSET, json_number, parse_limit_s
+from slurm_plugin.slurm.values import UNSET, json_number, parse_hostlist, parse_limit_s
 
 # Powered-down nodes are not here: Slurm wakes them for a job.
 _UNAVAILABLE = {
@@ -66,6 +66,17 @@ def read_config(runner: Runner) -> Config:
 def read_layout(runner: Runner, config: Config) -> Layout:
     nodes = runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
     return parse_layout(config, nodes, runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"]))
+
+
+def read_reserved_from_s(runner: Runner, now_s: float) -> dict[str, float]:
+    """By node, the start of its next reservation. One for only some cores leaves the GPUs in use."""
+    starts_s: dict[str, float] = {}
+    for record in runner.read_json(["scontrol", "--json", "show", "reservations"], "reservations"):
+        start_s = json_number(record, "start_time") or 0
+        if start_s > now_s and not record.get("core_specializations"):
+            for name in parse_hostlist(record["node_list"]):
+                starts_s[name] = min(start_s, starts_s.get(name, start_s))
+    return starts_s
 
 
 def parse_layout(config: Config, node_records: Sequence[Mapping[str, Any]], partition_text: str) -> Layout:

@@ -52,11 +52,6 @@ class Config:
         first = self[key].partition(" ")[0]
         return int(first) if first.isdecimal() else None
 
-    def scheduler_parameter(self, name: str) -> str | None:
-        """One of SchedulerParameters, such as bf_window."""
-        pairs = (word.partition("=") for word in self.words("SchedulerParameters"))
-        return next((value for key, _, value in pairs if key.lower() == name), None)
-
     @property
     def release(self) -> tuple[int, int]:
         major, minor = self["SLURM_VERSION"].split(".")[:2]
@@ -73,3 +68,6 @@ class Site:
     partition_qos: Mapping[str, str]  # for partitions with GPUs and a QoS
     gpus_by_type: Mapping[str, int]  # empty on a release too old to be read
     untyped_gpu_nodes: tuple[str, ...]
+    allow_qos: Mapping[str, frozenset[str]] = field(
+        default_factory=dict
+    )  # of any partition that has AllowQos

@@ -16,11 +16,15 @@ def test_drained_down_and_reserved_nodes_are_marked(cluster, slurm):
     cluster.await_state(cluster.submit("--gres=gpu:a100:3 -w n1 -c4 --mem=1000"))
     cluster.run(
         "scontrol update node=n3 state=drain reason=x && scontrol update node=n4 state=down reason=x && "
-        "scontrol create reservation=course start=now duration=60 nodes=n6 user=user-b"
+        "scontrol create reservation=course start=now duration=60 nodes=n6 user=user-b && "
+        "scontrol create reservation=repair start=now+2hours duration=60 nodes=n2 user=root flags=maint && "
+        "scontrol create reservation=cores start=now+2hours duration=60 nodes=n5 corecnt=2 user=root"
     )
     reserved = cluster.submit("--gres=gpu:t4:2 --reservation=course", user="user-b")
     snapshot = wait_until(lambda: (read := slurm.read()).nodes[5].unavailable and read)
     assert [node.unavailable for node in snapshot.nodes] == [None, None, "drained", "down", None, "reserved"]
+    reserved_from_s = {node.name: node.reserved_from_s for node in snapshot.nodes if node.reserved_from_s}
+    assert reserved_from_s == {"n2": pytest.approx(snapshot.now_s + 7200, abs=120)}
     n1 = snapshot.nodes[0]
     assert (n1.gpus, n1.free_gpus, n1.free_cpus, n1.free_memory_mib) == ({"a100": 4}, {"a100": 1}, 28, 15000)
     assert snapshot.gpu_types["a100"].speed > snapshot.gpu_types["t4"].speed

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.controller.doctor import check_names
+from slurm_plugin.controller.doctor import check_names, check_time_limits
 from slurm_plugin.controller.finding import Level
 from slurm_plugin.controller.host_checks import check_folders, check_plugin
 from slurm_plugin.controller.slurm_checks import check_slurm, fitting_limits
@@ -74,6 +74,7 @@ def test_a_ready_site_has_no_trouble(on):
         (with_member(default_qos="normal"), "fail", "modify user where name=user-a account=lab-a"),
         (with_member(allowed_qos=("fp-lab-a", "high")), "warn", "can choose the QoS high"),
         (replace(READY, untyped_gpu_nodes=("n7",)), "warn", "n7 have no type"),
+        (replace(READY, allow_qos={"cpu": frozenset({"normal"})}), "fail", "AllowQos of the partition cpu"),
     ],
 )
 def test_each_missing_precondition_is_found_with_its_fix(site, level, words):
@@ -88,6 +89,7 @@ def test_each_missing_precondition_is_found_with_its_fix(site, level, words):
         (READY, "qos"),
         (with_qos("high", with_member(allowed_qos=("normal", "high"))), "association"),
         (with_qos("normal", max_wall_s=3600), "association"),
+        (replace(READY, allow_qos={"cpu": frozenset({"normal"})}), "association"),
     ],
 )
 def test_a_sites_own_qos_is_never_replaced(site, on):
@@ -99,6 +101,17 @@ def test_a_slip_in_a_profiles_type_is_found(fake):
     [trouble] = troubles(check_names(fake.read(), settings))
     assert 'profiles.vision.speeds names "A100"' in trouble
     assert 'Did you mean "a100"?' in trouble
+
+
+def test_a_max_time_that_keeps_jobs_off_a_slower_type_is_found(fake):
+    snapshot = fake.read()
+    assert list(check_time_limits(snapshot, Settings())) == []
+    snapshot = replace(
+        snapshot, partitions={"gpu": replace(snapshot.partitions["gpu"], max_time_s=22 * 3600)}
+    )
+    [trouble] = troubles(check_time_limits(snapshot, Settings()))
+    assert "over 5h is kept off t4" in trouble
+    assert list(check_time_limits(snapshot, Settings(admission={"time_limits_cover": "slowest"}))) == []
 
 
 def test_a_folder_that_others_can_write_is_refused(settings):
