@@ -41,6 +41,9 @@ class Accounting:
         most_general_last = sorted(self.associations, key=lambda each: not each.partition)
         return {(each.account, each.user): each for each in most_general_last if each.user}
 
+    def of_account(self, account: str) -> Association:
+        return self._of_accounts.get(account) or Association(account)
+
     def of_user(self, account: str, user: str) -> Association:
         return self._of_users.get((account, user)) or Association(account, user)
 
@@ -85,16 +88,16 @@ class Accounting:
         }
 
     def is_known_limit(self, reason: str, account: str, user: str, qos: str) -> bool:
-        """Whether a job that is pending for this reason waits for a limit that the snapshot shows."""
+        """Whether a job that is pending for this reason surely waits for a limit of the snapshot's."""
         if reason == "AssocGrpGRES":
             return not self.of_user(account, user).group_limits
         return reason == "QOSGrpGRES" and self.is_managed(qos, account)
 
     def job_caps(self, account: str, user: str, qos_name: str) -> dict[str, int]:
-        """The most GPUs of each type that one job could ever get, under the site's own limits."""
+        """The most GPUs that one job could ever get, under the site's own limits."""
         association, qos = self.of_user(account, user), self.qos.get(qos_name, QosRecord(qos_name))
         of_group = {} if self.is_managed(qos_name, account) else qos.group_limits
-        return by_type(least(association.job_limits, association.group_limits, qos.other_limits, of_group))
+        return least(association.job_limits, association.group_limits, qos.other_limits, of_group)
 
 
 def least(*limits: GpuLimits) -> dict[str, int]:

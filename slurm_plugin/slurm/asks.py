@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slurm_plugin.model.job import Exemption, Request
 from slurm_plugin.slurm.accounting import Accounting
+from slurm_plugin.slurm.barriers import barred_types, may_wait_for_one_partition, open_partitions
 from slurm_plugin.slurm.constraints import matching_nodes
 from slurm_plugin.slurm.gres import Gres, gpu_tres, gpus_by_type, parse_gres, parse_tres
 from slurm_plugin.slurm.layout import Layout
@@ -23,7 +24,8 @@ class Ask(NamedTuple):
     typed_gpus: tuple[tuple[str, int], ...]
     gpu_fields: tuple[tuple[str, str], ...]
     listed_partitions: tuple[str, ...]
-    needs_other_type: bool  # a limit of the site's bars the type that fairpack gave
+    needs_other_type: bool  # the limit that it waits for may bind only the type that fairpack gave
+    is_admitted: bool  # by any of its partitions
 
 
 def legible(row: Row) -> Row:
@@ -36,7 +38,9 @@ def legible(row: Row) -> Row:
     return row
 
 
-def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask | None:
+def parse_ask(
+    row: Row, tag: Tag, asked_limit_s: int | None, layout: Layout, accounting: Accounting
+) -> Ask | None:
     """None for a job without GPUs."""
     fields = _fields(row)
     resources = [gres for text in fields.values() for gres in parse_gres(text) if gres.amount]
@@ -51,11 +55,12 @@ def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask
     gpu_type = next(iter(types)) if len(types) == 1 else None
     is_given = (gpu_type == tag.gave_type) != any(gres.is_marked for gres in entries)
     listed = _listed_partitions(row, tag)
-    partitions = _usable_partitions(row, listed, layout, accounting)
+    admitting = open_partitions(row, listed, gpus, asked_limit_s, layout, accounting)
+    partitions = admitting or tuple(name for name in listed if name in layout.partitions)
     nodes = (
         frozenset().union(*(layout.partitions[name].nodes for name in partitions)) & layout.resources.keys()
     )
-    barred = _barred_types(row, gpus, gpu_type if is_given else None, accounting)
+    barred = barred_types(row, gpus, gpu_type if is_given else None, partitions, layout, accounting)
     try:
         allowed = _allowed_nodes(row, frozenset(nodes), barred, layout)
         required, is_unusual = frozenset(parse_hostlist(row.required_nodes)), not entries
@@ -78,7 +83,11 @@ def parse_ask(row: Row, tag: Tag, layout: Layout, accounting: Accounting) -> Ask
     exemption = next((why for why, applies in exemptions.items() if applies), None)
     typed_gpus = tuple((kind, count) for kind, count in counts.items() if kind and exemption)
     gpu_fields = tuple((name, text) for name, text in fields.items() if gpus_by_type(parse_gres(text)))
-    return Ask(request, gpu_type, exemption, typed_gpus, gpu_fields, listed, is_given and gpu_type in barred)
+    waits_for_type = "GRES" in row.reason and gpu_type in barred
+    needs_other_type = is_given and (waits_for_type or may_wait_for_one_partition(row, partitions, layout))
+    return Ask(
+        request, gpu_type, exemption, typed_gpus, gpu_fields, listed, needs_other_type, bool(admitting)
+    )
 
 
 def _fields(row: Row) -> dict[str, str]:
@@ -148,22 +157,6 @@ def _memory_mib(row: Row, gpus: int, layout: Layout) -> int | None:
 def _listed_partitions(row: Row, tag: Tag) -> tuple[str, ...]:
     is_hidden = row.state != "PENDING" and row.partitions in tag.partitions
     return tuple(sorted(tag.partitions if is_hidden else row.partitions.split(",")))
-
-
-def _usable_partitions(
-    row: Row, listed: tuple[str, ...], layout: Layout, accounting: Accounting
-) -> tuple[str, ...]:
-    known = tuple(name for name in listed if name in layout.partitions)
-    lineage = accounting.lineage(row.account)
-    return tuple(name for name in known if layout.rules[name].admit(lineage, row.qos)) or known
-
-
-def _barred_types(row: Row, gpus: int, given_type: str | None, accounting: Accounting) -> set[str]:
-    """Those whose limits of the site's are too small for the job, or are what it now waits for."""
-    caps = accounting.job_caps(row.account, row.user, row.qos)
-    is_known = accounting.is_known_limit(row.reason, row.account, row.user, row.qos)
-    waits_for = given_type if "GRES" in row.reason and not is_known else None
-    return {kind for kind, cap in caps.items() if cap < gpus or kind == waits_for}
 
 
 def _allowed_nodes(row: Row, nodes: frozenset[str], barred: set[str], layout: Layout) -> frozenset[str]:

@@ -9,6 +9,7 @@ from slurm_plugin.model.job import Exemption, Job, Native, Obstacle, State, Stee
 from slurm_plugin.slurm.accounting import Accounting
 from slurm_plugin.slurm.arrays import list_tasks
 from slurm_plugin.slurm.asks import Ask, legible, parse_ask
+from slurm_plugin.slurm.barriers import GroupUse
 from slurm_plugin.slurm.holdings import detailed_gpus, evident_gpus, holdings_of
 from slurm_plugin.slurm.layout import Layout
 from slurm_plugin.slurm.runner import Runner
@@ -30,7 +31,7 @@ _LONGEST_SHOWN_S = 365 * 24 * 3600  # of a time limit
 
 # These may be only because of the type that fairpack gave.
 _IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
-_REFUSED = ("Invalid", "PartitionTimeLimit", "PartitionNodeLimit", "AccountNotAllowed", "QOSNotAllowed")
+_REFUSED_BY_A_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "AccountNotAllowed", "QOSNotAllowed")
 _LIMITED = ("Assoc", "QOS", "Max", "Licenses", "BurstBuffer", "Reservation")
 
 # All that `parse_ask` reads of a row. A long queue has few distinct requests.
@@ -99,28 +100,37 @@ def parse_jobs(
 ) -> Iterator[tuple[Job, Record]]:
     """The GPU jobs among them, as yet without holdings."""
     asks: dict[object, Ask | None] = {}
+    use = GroupUse((row for row, _ in records if row.state not in _ENDED), accounting)
     for record in records:
         row = legible(record.row)
         if row.state in _ENDED:
             continue
         try:
             tag = read_tag(row.admin_comment)
-            key = (_ask_key(row), tag.gave_type, tag.partitions, tag.spreads)
+            _, asked_limit_s = _limits_s(row, tag)
+            key = (_ask_key(row), asked_limit_s, tag.gave_type, tag.partitions, tag.spreads)
             if key not in asks:
-                asks[key] = parse_ask(row, tag, layout, accounting)
+                asks[key] = parse_ask(row, tag, asked_limit_s, layout, accounting)
             if ask := asks[key]:
-                yield _job(row, tag, ask, layout, accounting, now_s), record._replace(row=row)
+                obstacle = _obstacle(row, ask, accounting, use, now_s)
+                yield _job(row, tag, ask, obstacle, layout), record._replace(row=row)
         except ValueError as error:
             raise ValueError(f"in job {row.id}, {error}") from None
 
 
-def _job(row: Row, tag: Tag, ask: Ask, layout: Layout, accounting: Accounting, now_s: float) -> Job:
-    if not (state := _STATES.get(row.state)):
-        raise ValueError(f"the state {row.state!r} is unknown")
-    limit_s, restarts = parse_limit_s(row.time_limit), int(row.restarts)
+def _limits_s(row: Row, tag: Tag) -> tuple[int | None, int | None]:
+    """The time limit as it is, and as the owner set it."""
+    limit_s = parse_limit_s(row.time_limit)
     if row.time_limit == "INVALID" and (tag.gave_limit_s or 0) > _LONGEST_SHOWN_S:
         limit_s = tag.gave_limit_s
-    limit_is_given = tag.asked_limit_s is not None and tag.gave_limit_s == (limit_s or UNLIMITED_S)
+    is_given = tag.asked_limit_s is not None and tag.gave_limit_s == (limit_s or UNLIMITED_S)
+    return limit_s, tag.asked_limit_s if is_given else limit_s
+
+
+def _job(row: Row, tag: Tag, ask: Ask, obstacle: Obstacle | None, layout: Layout) -> Job:
+    if not (state := _STATES.get(row.state)):
+        raise ValueError(f"the state {row.state!r} is unknown")
+    (limit_s, asked_limit_s), restarts = _limits_s(row, tag), int(row.restarts)
     # fairpack notes `ran_on` with any change of type, so without a note it still has that of the last run.
     ran_on = tag.ran_on if tag.ran_on_restarts == restarts else ask.gpu_type
     appends = tag.appends or layout.config["JobFileAppend"].lower() in ("1", "yes")
@@ -130,13 +140,13 @@ def _job(row: Row, tag: Tag, ask: Ask, layout: Layout, accounting: Accounting, n
         account=row.account,
         request=ask.request,
         steering=Steering(ask.gpu_type, limit_s, tag.site_factor),
-        asked_limit_s=tag.asked_limit_s if limit_is_given else limit_s,
+        asked_limit_s=asked_limit_s,
         state=state,
         user=row.user,
         qos=row.qos,
         name=row.name,
         directives=tag.directives,
-        obstacle=_obstacle(row, ask, accounting, now_s) if state is State.PENDING else None,
+        obstacle=obstacle if state is State.PENDING else None,
         exemption=ask.exemption,
         typed_gpus=ask.typed_gpus,
         interactive=row.batch == "0",
@@ -161,7 +171,7 @@ def _is_file(path: str) -> bool:
     return path not in UNSET and not path.startswith("/dev/")
 
 
-def _obstacle(row: Row, ask: Ask, accounting: Accounting, now_s: float) -> Obstacle | None:
+def _obstacle(row: Row, ask: Ask, accounting: Accounting, use: GroupUse, now_s: float) -> Obstacle | None:
     type_is_given = ask.gpu_type != ask.request.named_type
     if row.priority == "0" and not row.reason.startswith(_IMPOSSIBLE):
         return Obstacle.HELD
@@ -169,12 +179,16 @@ def _obstacle(row: Row, ask: Ask, accounting: Accounting, now_s: float) -> Obsta
         return Obstacle.DEPENDENCY
     if (parse_moment_s(row.eligible) or 0) > now_s + 5:  # slurmctld's clock was read a little after ours
         return Obstacle.NOT_YET_ELIGIBLE
+    if not ask.is_admitted or row.reason.startswith("Invalid"):
+        return Obstacle.UNSATISFIABLE
     if row.reason.startswith(_IMPOSSIBLE):
         return None if type_is_given else Obstacle.UNSATISFIABLE
-    if row.reason.startswith(_REFUSED):
-        return Obstacle.UNSATISFIABLE
-    if not row.reason.startswith(_LIMITED) or ("GRES" in row.reason and ask.needs_other_type):
+    if row.reason.startswith(_REFUSED_BY_A_PARTITION):
+        # The reason is about only one of them, and a given type could shut the job out of the rest.
+        return None if type_is_given and ask.listed_partitions[1:] else Obstacle.UNSATISFIABLE
+    if not row.reason.startswith(_LIMITED) or ask.needs_other_type:
         return None
-    return (
-        None if accounting.is_known_limit(row.reason, row.account, row.user, row.qos) else Obstacle.THROTTLED
-    )
+    if row.reason == "AssocGrpGRES":
+        return Obstacle.THROTTLED if use.is_at_an_unseen_limit(row) else None
+    is_known = accounting.is_known_limit(row.reason, row.account, row.user, row.qos)
+    return None if is_known else Obstacle.THROTTLED

@@ -162,6 +162,36 @@ def test_waiting_jobs_take_idle_slower_gpus_at_once_with_time_limits_within_max_
     assert "t4 is ruled out" in cluster.fairpack(f"why {capped}", "user-c").stdout
 
 
+def test_no_rule_of_the_sites_strands_a_job_on_the_type_that_it_was_given(cluster):
+    cluster.run(
+        "sacctmgr -i add qos one-gpu MaxTRESPerUser=gres/gpu=1 && "
+        "sacctmgr -i add qos one-a100 MaxTRESPerUser=gres/gpu:a100=1 && "
+        "sacctmgr -i modify user user-a set GrpTRES=gres/gpu=16"
+    )
+    partitions = (
+        "PartitionName=brief Nodes=n[1-2] MaxTime=30",
+        "PartitionName=rationed Nodes=n[1-2] QOS=one-gpu",
+        "PartitionName=capped Nodes=n[1-6] QOS=one-a100",
+        "PartitionName=slow Nodes=n[3-6]",
+    )
+    install(cluster, "association", extra_lines=partitions)
+    cluster.await_state(cluster.submit("-G1 -p rationed", user="user-c"))
+    cluster.await_state(cluster.submit("--gpus=a100:7", user="user-b"))
+    cluster.run("sacctmgr -i modify account lab-a set GrpTRES=gres/gpu:a100=0")
+    jobs = [
+        cluster.submit("-G1 -t 60"),
+        cluster.submit("-G1 -t 60 -p brief,slow", user="user-b"),
+        cluster.submit("-G2 -t 60 -p rationed,slow", user="user-b"),
+        cluster.submit("-G2 -t 60 -p capped", user="user-b"),
+        cluster.submit("-G1 -t 60 -p slow,rationed", user="user-c"),
+    ]
+    wait_until(lambda: ("AssocGrpGRES",) in cluster.queue("Reason").values())
+    cycle_until(
+        cluster, lambda: set(cluster.queue("State").values()) == {("RUNNING",)}, "every job a start", 2
+    )
+    assert not any("a100" in cluster.gpu_types_of(job_id) for job_id in jobs)
+
+
 @pytest.mark.parametrize(("on", "target"), [("qos", "qos fp-lab-a"), ("association", "account lab-a")])
 def test_release_puts_back_every_limit_and_waiting_job(cluster, on, target):
     cluster.run(f"sacctmgr -i modify {target} set GrpTRES=cpu=500,gres/gpu:a100=7")

@@ -136,6 +136,21 @@ def test_jobs_that_could_not_start_on_an_empty_cluster_have_an_obstacle(cluster,
     assert {job.id: job.obstacle for job in slurm.read().jobs} == expected
 
 
+def test_a_job_at_its_users_or_a_parents_gpu_limit_or_shut_out_by_its_qos_is_not_demand(cluster, slurm):
+    cluster.configure(extra_lines=("PartitionName=closed Nodes=n[1-6] AllowQos=normal",))
+    cluster.run(
+        "sacctmgr -i add account science GrpTRES=gres/gpu=2 && "
+        "sacctmgr -i modify account lab-a set parent=science && "
+        "sacctmgr -i modify user user-b set GrpTRES=gres/gpu=2"
+    )
+    expected = {cluster.submit("-G1 -p closed", user="user-c"): Obstacle.UNSATISFIABLE}
+    for user in ("user-a", "user-b"):
+        cluster.await_state(cluster.submit("-G2", user=user))
+        expected[cluster.submit("-G1", user=user)] = Obstacle.THROTTLED
+    wait_until(lambda: list(cluster.queue("Reason").values()).count(("AssocGrpGRES",)) == 2)
+    assert {job.id: job.obstacle for job in slurm.read().jobs if job.state is State.PENDING} == expected
+
+
 def test_array_tasks_are_listed_within_the_throttle_and_the_clusters_size(cluster, slurm):
     cluster.await_state(cluster.submit("--gpus=a100:8", user="user-b"))
     large = cluster.submit("--array=1-1000 --gres=gpu:a100:1")
