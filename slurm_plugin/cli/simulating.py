@@ -79,9 +79,7 @@ def simulate(
     print_figures({policy: figures})
     if days:
         near = sum(abs(day.gap) <= 0.1 for day in days)
-        say(
-            f"\nOn {near} of {len(days)} days that an account waited throughout, it got within 10% of its share."
-        )
+        say(f"\nA backlogged account got within 10% of its share on {near} of {len(days)} days.")
 
 
 @click.command()

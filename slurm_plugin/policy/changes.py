@@ -66,7 +66,7 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
 def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
     present = menu.options.get(job.steering.gpu_type or "")
-    if present and present.speed == 1 and job.steering == (present.gpu_type, job.asked_limit_s, 0):
+    if present and present.speed == 1 and job.steering[1:] == (job.asked_limit_s, 0):
         return job.steering
     if fastest := next(iter(menu.options.values()), None):
         return _steering(schedule, job, fastest, 0)

@@ -20,11 +20,9 @@ PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 4.0
 DEBT_WEIGHT = 3.0
 BORROWING_COST = 0.5
-PAID=0
-STARVED=0.25
-STEEP=0
-BAND=0.1
-SPAN=0.2
+CATCH_UP_WEIGHT, MOST_CATCH_UP = 40.0, 4.0
+SAVED_UP_BONUS = 8.0
+STARVED = 0.25  # of its share
 COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
 
 
@@ -79,10 +77,19 @@ class Costs:
             excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
         debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
         borrows = schedule.headroom_gpus(account, option.gpu_type) + released_gpus < option.gpus
-        owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
-        paid = option.gpus > 1 and before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
-        steep = math.copysign(min(max(abs(debt) - BAND, 0), SPAN), debt)
-        return STEEP * steep - PAID * paid + EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt + BORROWING_COST * borrows
+        return (
+            EXCESS_WEIGHT * excess
+            + DEBT_WEIGHT * debt
+            + BORROWING_COST * borrows
+            - self._bonus(candidate, option, debt, before / entitled)
+        )
+
+    def _bonus(self, candidate: Candidate, option: Option, debt: float, received_part: float) -> float:
+        """An account that is owed catches up one GPU at a time, or saves up until a large job is paid for."""
+        if option.gpus == 1:
+            return min(CATCH_UP_WEIGHT * max(-debt, 0), MOST_CATCH_UP)
+        owed_gpu_s = self._schedule.memory.round_balances_gpu_s.get(candidate.job.account, 0.0)
+        return SAVED_UP_BONUS * (received_part < STARVED and owed_gpu_s >= candidate.run_s * option.gpus)
 
 
 def fallback_cost(fallback_speed: float, speed: float) -> float:

@@ -54,7 +54,8 @@ def _schedule(
 ) -> tuple[Schedule, Queues]:
     schedule = Schedule(snapshot, memory, settings, demand, grants)
     if overdue(schedule):
-        schedule.requeueable = []  # Without a place in line, no job could be sure of the GPUs that it is promised.
+        # Without a place in line, no job could be sure of the GPUs that a requeue frees for it.
+        schedule.requeueable = []
     queues = Queues(schedule)
     admit(schedule, queues)
     make_room(schedule, queues)

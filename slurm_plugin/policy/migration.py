@@ -68,7 +68,7 @@ def _parts(room: Room, bid: Bid) -> list[Part]:
 
 
 def _cost(victims: list[Candidate] | None, node: str) -> float:
-    """Tesserae's 1 / (2 g) for each GPU that a job of g GPUs leaves: a large job counts no more than a small one."""
+    """Tesserae's 1 / (2 g) for each GPU that a job of g GPUs leaves, so every restart counts the same."""
     if victims is None:
         return IMPOSSIBLE
     return math.fsum(

@@ -11,7 +11,7 @@ OVERDUE_S = HOUR_S
 
 
 def overdue(schedule: Schedule) -> list[Job]:
-    """Those that have waited long, and that stock Slurm would start next. Their types go unordered meanwhile."""
+    """Those that have waited long and top Slurm's own order. Their types go unordered meanwhile."""
     waiting = schedule.demand.waiting
     outsiders = [
         *(job for job in schedule.demand.exempt if job.exemption is not Exemption.RESERVATION),

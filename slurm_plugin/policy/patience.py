@@ -8,14 +8,13 @@ from slurm_plugin.policy.schedule import Schedule
 # because an idle GPU also holds up the jobs behind, and the more so the longer the queue.
 TOLERANCE = 1.3
 BACKLOG_POWER = 0.4
-WAITED = 1
 
 
 class Patience:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._rules = schedule, schedule.settings.admission
         waiting_gpus = sum(candidate.job.request.gpus for candidate in schedule.demand.waiting)
-        self._tolerance = (
+        self._tolerance: float = (
             TOLERANCE * (1 + waiting_gpus / max(schedule.demand.capacity.total(), 1)) ** BACKLOG_POWER
         )
 
@@ -31,5 +30,5 @@ class Patience:
         ):
             return 0.0
         # The longer it has waited already, the longer it is likely to wait yet.
-        wait_s = queue_s + WAITED * max(schedule.clock_s - job.eligible_s, 0)
+        wait_s = queue_s + max(schedule.clock_s - job.eligible_s, 0)
         return candidate.run_s / (wait_s + candidate.run_s / candidate.menu.fastest_speed) / self._tolerance

@@ -17,7 +17,7 @@ KEPT_PER_JOB = 0.98  # so about the last 50 jobs count
 
 
 def allowance_s(job: Job, menu: Menu) -> float:
-    """The limit as time on its fastest type. Stock Slurm might give it any, so it has to cover the slowest."""
+    """The limit as time on its fastest type. Under stock Slurm it has to cover the slowest."""
     return (job.asked_limit_s or UNLIMITED_S) * menu.slowest_speed
 
 
@@ -32,7 +32,7 @@ def watches(running: Iterable[tuple[Job, Menu, object, object]]) -> dict[str, Wa
 
 
 def count_ended(memory: Memory, snapshot: Snapshot) -> Memory:
-    """Add the runs that are over to their accounts' tallies. One that was requeued has not shown its length."""
+    """Add the runs that are over to their accounts' tallies. A requeued one has not shown its length."""
     starts_s = {job.id: job.start_s if job.holdings else None for job in snapshot.jobs}
     tallies, watched = dict(memory.tallies), dict(memory.watched)
     for job_id, watch in sorted(memory.watched.items()):

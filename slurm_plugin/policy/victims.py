@@ -1,4 +1,7 @@
-"""Which running jobs should make way for a bid. The same costs decide it both ways, so two jobs cannot take turns."""
+"""Which running jobs should make way for a bid.
+
+The same costs decide it in both directions, by a margin, so a displaced job does not displace its heir.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,8 +15,8 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 # By how much a bid must be cheaper than the job that it displaces.
 MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
-SWAP_MARGIN = 3.0
-RESTART_MARGIN = 1.5
+SWAP_MARGIN = 3.0  # where it runs already, on a slower type
+RESTART_MARGIN = 1.5  # more, for each time that the job has restarted
 
 
 class Victims:
@@ -56,12 +59,10 @@ class Victims:
         job, heir, schedule = victim.job, bid.candidate.job, self._schedule
         if job.account == heir.account and self._queues.rank(job) < self._queues.rank(heir):
             return False
-        if heir.holdings:
-            margin = SWAP_MARGIN
-        else:
-            margin = RECLAIM_MARGIN if self.is_lent(victim, bid, released_gpus) else MARGIN
+        reclaims = not heir.holdings and self.is_lent(victim, bid, released_gpus)
+        margin = RECLAIM_MARGIN if reclaims else SWAP_MARGIN if heir.holdings else MARGIN
         # For short jobs the grants alone decide: one always gets back what was lent, and keeps it.
-        if margin == RECLAIM_MARGIN and not is_long(heir, schedule.settings):
+        if reclaims and not is_long(heir, schedule.settings):
             return True
         is_within_grant = schedule.headroom_gpus(job.account, bid.option.gpu_type) + released_gpus > 0
         if is_within_grant and not is_long(job, schedule.settings):

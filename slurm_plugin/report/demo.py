@@ -6,7 +6,7 @@ from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 from slurm_plugin.report.actions import print_actions
 from slurm_plugin.report.figures import print_account_gains, print_figures, progress_bar
 from slurm_plugin.report.tables import print_shares, print_table, shares_of
-from slurm_plugin.sim.metrics import measure
+from slurm_plugin.sim.metrics import Figures, measure
 from slurm_plugin.sim.simulation import Setup, simulate
 from slurm_plugin.sim.workload import generate
 
@@ -35,7 +35,7 @@ def show_demo() -> None:
     speeds = ([name, *(f"{by_type[u]:.2f}" for u in types)] for name, by_type in scenario.speeds.items())
     print_table(["Speed of", *types], speeds, numeric=types)
 
-    figures = {}
+    figures: dict[str, Figures] = {}
     for setup in Setup("stock"), Setup("fairpack", MOVABLE_FRACTION):
         with progress_bar(f"Simulating {setup.policy}", len(scenario.jobs)) as on_progress:
             history = simulate(scenario, setup, highlights.watch, on_progress)

@@ -1,4 +1,4 @@
-"""The simulated Slurm as the controller sees it. It shows no job's duration, and refuses what Slurm refuses."""
+"""The simulated Slurm as the controller sees it. It hides durations, and refuses what Slurm refuses."""
 
 from collections.abc import Collection, Mapping, Sequence
 

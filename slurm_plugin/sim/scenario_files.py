@@ -40,9 +40,8 @@ def load_scenario(folder: Path) -> Scenario:
         if job.profile not in speeds:
             raise row.error(f'speeds.csv gives no speed for the profile "{job.profile}"')
         if not _fits(job, shapes, speeds):
-            raise row.error(
-                f"job {job.id} needs {job.nodes} x {job.gpus // job.nodes} GPUs, and no type that it can run on has them"
-            )
+            shape = f"{job.nodes} x {job.gpus // job.nodes} GPUs"
+            raise row.error(f"job {job.id} needs {shape}, and no type that it can run on has them")
         jobs[job.id] = job
     if not jobs:
         raise FairpackError(f"{folder / 'jobs.csv'} lists no job.")

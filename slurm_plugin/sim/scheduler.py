@@ -14,7 +14,7 @@ class _Promise(NamedTuple):
 
 
 def main_pass(slurm: Slurmctld) -> None:
-    """In order of priority, stopping at the first job that lacks resources. One over a limit blocks nobody."""
+    """By priority, stopping at the first job that lacks resources. One over a limit blocks nobody."""
     for record, types in _runnable(slurm):
         if not _start(slurm, record, types, ()):
             return

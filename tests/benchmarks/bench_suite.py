@@ -1,0 +1,188 @@
+"""fairpack against stock Slurm in the simulator, judged by the shared folder's referee and scorer.
+
+usage: python -m tests.benchmarks.bench_suite SHARED [TRIAL...]
+"""
+
+import random
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import replace
+from multiprocessing import Pool
+from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
+from unittest import mock
+
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy import migration
+from slurm_plugin.sim.adherence import Adherence
+from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
+from slurm_plugin.sim.simulation import Setup, simulate
+from tests.benchmarks import other_workloads
+
+MOST_CPU_S = 30
+
+
+class Trial(NamedTuple):
+    movable: float
+    target: float | None = None
+    workloads: str = "suite"
+    variant: str = ""
+
+
+TRIALS = {
+    "none": Trial(0, 1.45),
+    "half": Trial(0.5, 1.55),
+    "all": Trial(1, 1.65),
+    "other-none": Trial(0, 1.2, "other"),
+    "other-all": Trial(1, 1.33, "other"),
+    "equal-limits-none": Trial(0, 1.0, "equal limits"),
+    "equal-limits-all": Trial(1, 1.0, "equal limits"),
+    "wrong-speeds-none": Trial(0, variant="wrong speeds"),
+    "wrong-speeds-all": Trial(1, variant="wrong speeds"),
+    "non-cooperative-none": Trial(0, variant="non-cooperative"),
+    "non-cooperative-all": Trial(1, variant="non-cooperative"),
+    "no-matching-all": Trial(1, variant="no matching"),
+}
+
+
+def first_that_will_do(costs):
+    """In place of the matching: each part takes the first node that can be cleared."""
+    unused = list(range(costs.shape[1]))
+    for row, row_costs in enumerate(costs):
+        column = next((column for column in unused if row_costs[column] < migration.IMPOSSIBLE), None)
+        if column is not None:
+            unused.remove(column)
+            yield row, column
+
+
+def refereed(folder, history, movable=0.0):
+    import referee
+
+    with tempfile.NamedTemporaryFile("w", suffix=".csv") as runs:
+        runs.write(runs_csv(history.runs))
+        runs.flush()
+        return referee.score(folder, runs.name, movable)
+
+
+def baseline(folder):
+    """The better of fairpack's model of stock Slurm and the independent one."""
+    import referee
+    import stock
+
+    with tempfile.NamedTemporaryFile(suffix=".csv") as runs:
+        stock.simulate(folder, runs.name)
+        scores = (
+            referee.score(folder, runs.name),
+            refereed(folder, simulate(load_scenario(folder), Setup("stock"))),
+        )
+    return min(scores, key=lambda score: score["mean_jct_s"])
+
+
+def attempt(folder, trial):
+    scenario, chance = load_scenario(folder), random.Random(folder.name)
+    if trial.variant == "wrong speeds":
+        believed = {
+            n: {u: s * chance.choice([0.8, 1.2]) for u, s in by.items()} for n, by in scenario.speeds.items()
+        }
+        scenario = replace(scenario, believed_speeds=believed)
+    shares = {"mode": "non-cooperative"} if trial.variant == "non-cooperative" else {}
+    setup = Setup(movable_fraction=trial.movable, settings=Settings(shares=shares).with_all_enabled())
+    adherence, started_s = Adherence(scenario), time.process_time()
+    with mock.patch.object(
+        migration, "assign", first_that_will_do if trial.variant == "no matching" else migration.assign
+    ):
+        history = simulate(scenario, setup, adherence.watch)
+    extras = {
+        "cpu_s": time.process_time() - started_s,
+        "days": adherence.days(),
+        "restarts": sum(run.restart for run in history.runs),
+        "one_gpu_jobs_only": all(job.gpus == 1 for job in scenario.jobs),
+    }
+    return refereed(folder, history, trial.movable) | extras
+
+
+def workloads(shared, kind, scratch):
+    suite = sorted(
+        folder for folder in (shared / "scenarios").iterdir() if not folder.name.startswith("burst")
+    )
+    if kind == "other":
+        data = shared / "data" / "clusters-and-jobs"
+        return [
+            other_workloads.save(other_workloads.build(data, name), scratch / name)
+            for name in other_workloads.RECIPES
+        ]
+    if kind == "equal limits":
+        return [other_workloads.save(with_equal_limits(load_scenario(f)), scratch / f.name) for f in suite]
+    return suite
+
+
+def with_equal_limits(scenario):
+    longest_s = max(job.time_limit_s for job in scenario.jobs)
+    return replace(scenario, jobs=tuple(replace(job, time_limit_s=longest_s) for job in scenario.jobs))
+
+
+def gap_summary(gaps):
+    near = sum(abs(gap) <= 0.1 for gap in gaps)
+    short = sum(gap < -0.1 for gap in gaps)
+    spread = f"median {median(map(abs, gaps)):.0%}, range {min(gaps):+.0%} to {max(gaps):+.0%}"
+    return f"{near} of {len(gaps)} within 10%, {short} further below; {spread}"
+
+
+def report(name, trial, scored, results):
+    """Returns whether the targets for speed were met."""
+    gain, slowest_s = scored["gain"], max(result["cpu_s"] for result in results)
+    print(f"\n{name}: {gain['mean_jct_s']:.3f}x" + (f" (target {trial.target}x)" if trial.target else ""))
+    print(f"  95th percentile {gain['p95_jct_s']:.2f}x, worst account {gain['worst_account_slowdown']:.2f}x")
+    print("  " + ", ".join(f"{scenario} {figure:.2f}" for scenario, figure in scored["by_scenario"].items()))
+    most = max(result["restarts_per_job"] for result in results)
+    restarts = sum(result["restarts"] for result in results)
+    print(f"  {restarts} restarts, at most {most:.2f} a job; slowest {slowest_s:.0f} s of CPU")
+    gaps, spans = defaultdict(list), defaultdict(list)
+    for number, result in enumerate(results):
+        for day in result["days"]:
+            gaps["days, one-GPU jobs" if result["one_gpu_jobs_only"] else "days, mixed sizes"].append(day.gap)
+            spans[number, day.account].append(day.gap)
+    gaps["accounts, over all their days"] = list(map(fmean, spans.values()))
+    for label, found in sorted(gaps.items()):
+        print(f"  backlogged {label}: {gap_summary(found)}" if found else f"  no backlogged {label}")
+    for fault in scored["faults"]:
+        print(f"  side condition: {fault}")
+    is_headline = trial == Trial(trial.movable, trial.target)
+    return gain["mean_jct_s"] >= (trial.target or 0) and not (
+        is_headline and (scored["faults"] or slowest_s > MOST_CPU_S)
+    )
+
+
+def main(shared, names):
+    import score_suite
+
+    missed, prepared = [], {}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Pool(initializer=sys.path.append, initargs=[str(shared / "tools")]) as pool,
+    ):
+        for name in names:
+            trial = TRIALS[name]
+            if trial.workloads not in prepared:
+                folders = workloads(shared, trial.workloads, Path(scratch))
+                prepared[trial.workloads] = dict(zip(folders, pool.map(baseline, folders, 1), strict=True))
+            baselines = prepared[trial.workloads]
+            results = pool.starmap(attempt, [(folder, trial) for folder in baselines], 1)
+            # The scorer would run the same simulations again, one at a time.
+            with mock.patch.object(
+                score_suite, "compare", side_effect=zip(baselines.values(), results, strict=True)
+            ):
+                scored = score_suite.score_suite(baselines, trial.movable)
+            if not report(name, trial, scored, results):
+                missed.append(name)
+            sys.stdout.flush()
+    return f"Missed: {', '.join(missed)}" if missed else 0
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    sys.path.append(str(Path(sys.argv[1]) / "tools"))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:] or TRIALS))
