@@ -73,11 +73,11 @@ class Limits(Section):
 
 class Admission(Section):
     long_job_s: Seconds = 4 * HOUR_S
-    """A job whose time limit is no longer than this never waits for a better type."""
+    """A job with a time limit within this never waits for a better type, and always reclaims a loan."""
     max_wait_for_better_type_s: Seconds = 48 * HOUR_S
     """After this long in the queue, a job takes any type that it can use."""
     max_borrow_s: Seconds | None = None
-    """A job that cannot be requeued starts beyond its account's grant only with a time limit within this."""
+    """A longer job that cannot be requeued may not borrow, even idle GPUs. Unset, any job may."""
     time_limits_cover: Literal["fastest", "slowest"] = "fastest"
     """The type that users write time limits for. With "fastest", a slower type raises the limit."""
 

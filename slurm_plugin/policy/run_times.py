@@ -11,7 +11,8 @@ from slurm_plugin.model.settings import HOUR_S
 from slurm_plugin.policy.menu import Menu
 
 UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask for
-TYPICAL_USE = 0.4  # of a limit, until jobs have been seen to end
+# Of a limit, until jobs have been seen to end. It is also the most, as too long a guess idles slow GPUs.
+TYPICAL_USE = 0.4
 PRIOR_JOBS = 3  # how many ended jobs that belief is worth
 KEPT_PER_JOB = 0.98  # so about the last 50 jobs count
 

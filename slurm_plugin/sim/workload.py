@@ -63,6 +63,6 @@ def generate(seed: int = 1, days: float = 3.0) -> Scenario:
                     )
                 )
     nodes = tuple(
-        NodeSpec(f"{gpu_type}-{n}", gpu_type, 4) for gpu_type in ("a100", "v100", "t4") for n in range(4)
+        NodeSpec(f"{gpu_type}-{n}", gpu_type, 4) for gpu_type in ("a100", "v100", "t4") for n in range(3)
     )
     return Scenario(nodes, tuple(jobs), SPEEDS)
