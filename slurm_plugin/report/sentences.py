@@ -27,11 +27,13 @@ def headline(status: Status, now_s: float, lifetime_s: float) -> str:
 
 
 def reasons_for(job_id: str, status: Status) -> dict[str, str]:
-    """The job's reason, or those of all its parts."""
+    """The job's reason, or those of all its array's tasks."""
+    if "+" in job_id:  # the parts of a heterogeneous job have consecutive ids
+        job_id = str(sum(map(int, job_id.split("+"))))
     if job_id in status.reasons:
         return {job_id: status.reasons[job_id]}
     whole, _, task = job_id.partition("_")
-    parts = {i: reason for i, reason in status.reasons.items() if i.startswith((f"{whole}_", f"{whole}+"))}
+    parts = {i: reason for i, reason in status.reasons.items() if i.startswith(f"{whole}_")}
     if not task.isdigit():
         return parts
     # A cycle looks only at the first waiting tasks of a large array.

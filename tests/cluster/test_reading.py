@@ -117,7 +117,7 @@ def test_holdings_are_by_node_and_type(cluster, slurm):
     assert (held(jobs[whole_node]), jobs[whole_node].request.exclusive) == ({("n4", "v100"): 4}, True)
     components = [job for job in jobs.values() if job.exemption is Exemption.HETEROGENEOUS]
     assert [held(job) for job in components] == [{("n6", "t4"): 1}, {("n3", "v100"): 2}]
-    assert components[0].id == parts
+    assert [job.id for job in components] == [parts, str(int(parts) + 1)]
 
 
 def test_jobs_that_could_not_start_on_an_empty_cluster_have_an_obstacle(cluster, slurm):

@@ -17,6 +17,11 @@ def test_a_job_is_not_mistaken_for_an_array_whose_id_begins_alike():
     assert reasons_for("1", STATUS) == {"1": "Job 1 runs."}
 
 
+def test_a_part_of_a_heterogeneous_job_is_found_by_the_id_that_squeue_shows():
+    status = Status(0, "steering", reasons={"7": "Job 7 runs.", "8": "Job 8 runs."})
+    assert [list(reasons_for(part, status)) for part in ("7+0", "7+1", "7+2")] == [["7"], ["8"], []]
+
+
 def test_a_task_beyond_those_that_the_cycle_listed_is_behind_them():
     assert "behind task 3" in reasons_for("12_900", STATUS)["12_900"]
     assert reasons_for("12_0", STATUS) == {}
