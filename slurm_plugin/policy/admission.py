@@ -67,12 +67,12 @@ def _fits_elsewhere(schedule: Schedule, queues: Queues, candidate: Candidate) ->
 
 def _reserve(schedule: Schedule, candidate: Candidate, option: Option) -> None:
     """Foresee Slurm's backfill: it keeps the nodes that time limits will free first."""
-    room = schedule.room.copy()
+    room, lasting = schedule.room.copy(), schedule.lasting_nodes(candidate, option)
     for end_s, _, holdings in sorted(_ends(schedule, option.gpu_type)):
         room.give_back(holdings)
         if room.count(option.gpu_type) < option.gpus:
             continue
-        if placement := room.find(candidate.job.request, option.gpu_type, option.nodes):
+        if placement := room.find(candidate.job.request, option.gpu_type, lasting):
             nodes = frozenset(part.node for part in placement)
             schedule.reservations[option.gpu_type] = Reservation(candidate.job.id, nodes, end_s)
             schedule.line_up(Turn(candidate, option, Step.RESERVE))
@@ -86,9 +86,8 @@ def _ends(schedule: Schedule, gpu_type: str) -> list[tuple[float, str, Placement
         if job.id not in schedule.turns and any(part.gpu_type == gpu_type for part in job.holdings)
     ]
     for job_id, placement in schedule.placements.items():
-        candidate, option = schedule.turns[job_id][:2]
-        limit_s = schedule.demand.menus.time_limit_s(candidate.job, option)
-        ends.append((schedule.snapshot.now_s + (limit_s or math.inf), job_id, placement))
+        turn = schedule.turns[job_id]
+        ends.append((schedule.limit_end_s(turn.candidate, turn.option), job_id, placement))
     return ends
 
 

@@ -11,6 +11,7 @@ from slurm_plugin.policy.schedule import Schedule
 
 class Bar(Enum):
     STALLED = auto()  # Slurm did not start it there when it should have
+    RESERVED_SOON = auto()
     SITE_LIMIT = auto()
     LONG_BORROWING = auto()
 
@@ -18,6 +19,8 @@ class Bar(Enum):
 def bar(schedule: Schedule, candidate: Candidate, option: Option) -> Bar | None:
     if option.gpu_type in schedule.memory.stalled.get(candidate.job.id, ()):
         return Bar.STALLED
+    if not schedule.lasting_nodes(candidate, option):
+        return Bar.RESERVED_SOON
     if _passes_a_site_limit(schedule, candidate, option):
         return Bar.SITE_LIMIT
     return Bar.LONG_BORROWING if _borrows_too_long(schedule, candidate, option) else None

@@ -113,6 +113,8 @@ def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: O
         case Bar.STALLED:
             left = format_duration(schedule.clock_s + settings.shares.round_s - now_s)
             return f"Slurm did not start it there, so it is tried again within {left}"
+        case Bar.RESERVED_SOON:
+            return "its time limit there runs into a reservation"
         case Bar.SITE_LIMIT:
             return f"the site's own limit on {job.account} allows no more"
         case Bar.LONG_BORROWING:
@@ -121,7 +123,9 @@ def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: O
         left = format_duration(job.eligible_s + settings.admission.max_wait_for_better_type_s - now_s)
         return f"it would run at {option.speed:.0%} of its speed there, so it waits up to {left} more"
     held = schedule.reservations.get(option.gpu_type)
-    if not held or not schedule.room.find(job.request, option.gpu_type, option.nodes):
+    if not held or not schedule.room.find(
+        job.request, option.gpu_type, schedule.lasting_nodes(candidate, option)
+    ):
         return "it does not fit on them"
     if held.from_s == math.inf:
         return "they are kept for a larger job, which starts when the jobs beside them end"

@@ -1,5 +1,6 @@
 """The schedule that the stages build: who starts, who is next in line, and who makes way."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
@@ -50,6 +51,7 @@ class Schedule:
         self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
+        self._closing_s = {n.name: n.reserved_from_s for n in snapshot.nodes if n.reserved_from_s}
         self.used: dict[Slot, int] = defaultdict(int)
         self.received: dict[str, float] = defaultdict(float)  # throughput, by account
         self.lined_up: dict[str, float] = defaultdict(float)  # the throughput of its jobs in line
@@ -59,14 +61,24 @@ class Schedule:
             self._charge(candidate, candidate.job.holdings, 1)
         self.requeueable = [c for c in demand.running if c.movable and self._may_be_requeued(c)]
 
-    def open_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
-        """Those on which it would not delay a job that nodes are gathered for."""
-        reservation = self.reservations.get(option.gpu_type)
-        if not reservation or reservation.job_id == candidate.job.id:
+    def lasting_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
+        """Those on which its time limit would end before the site's next reservation, such as maintenance."""
+        if not self._closing_s:
             return option.nodes
-        limit_s = self.demand.menus.time_limit_s(candidate.job, option)
-        ends_in_time = limit_s is not None and self.snapshot.now_s + limit_s <= reservation.from_s
-        return option.nodes if ends_in_time else option.nodes - reservation.nodes
+        end_s = self.limit_end_s(candidate, option)
+        return frozenset(name for name in option.nodes if end_s <= self._closing_s.get(name, math.inf))
+
+    def open_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
+        """Those of them on which it would not delay a job that nodes are gathered for."""
+        nodes, held = self.lasting_nodes(candidate, option), self.reservations.get(option.gpu_type)
+        if not held or held.job_id == candidate.job.id:
+            return nodes
+        end_s = self.limit_end_s(candidate, option)
+        return nodes if end_s <= held.from_s and end_s < math.inf else nodes - held.nodes
+
+    def limit_end_s(self, candidate: Candidate, option: Option) -> float:
+        """If it started now."""
+        return self.snapshot.now_s + (self.demand.menus.time_limit_s(candidate.job, option) or math.inf)
 
     def find(self, candidate: Candidate, option: Option) -> Placement | None:
         return self.room.find(candidate.job.request, option.gpu_type, self.open_nodes(candidate, option))
@@ -100,6 +112,7 @@ class Schedule:
             and len({part.gpu_type for part in job.holdings}) == 1
             and job.holdings[0].gpu_type in candidate.menu.options
             and all(part.node in self.room.nodes for part in job.holdings)
+            and job.holdings[0].node in self.lasting_nodes(candidate, current_option(candidate))
         )
 
     def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:

@@ -99,3 +99,11 @@ def test_a_long_job_moves_to_a_faster_type_with_its_own_time_limit():
 )
 def test_a_move_that_would_not_repay_its_restart_is_not_made(fields):
     assert requeues(plan(cluster(on(job(1, **fields), "t4-1", ran_s=600)))) == {}
+
+
+@pytest.mark.parametrize(("running_h", "waiting_h", "expected"), [(1, 3, 0), (3, 1, 0), (1, 1, 1)])
+def test_nobody_is_requeued_if_either_job_would_run_into_maintenance(running_h, waiting_h, expected):
+    running = filling("a", "lab-a", A100S, says=MOVABLE, limit_s=running_h * HOUR_S)
+    snapshot = cluster(*running, job("b", "lab-b", limit_s=waiting_h * HOUR_S), nodes=A100S)
+    nodes = tuple(replace(node, reserved_from_s=NOW_S + 2 * HOUR_S) for node in snapshot.nodes)
+    assert len(requeues(plan(replace(snapshot, nodes=nodes)))) == expected
