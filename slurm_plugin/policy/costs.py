@@ -14,7 +14,7 @@ from slurm_plugin.policy.run_times import UNLIMITED_S
 from slurm_plugin.policy.schedule import Schedule, current_option
 
 AGEING_S = 96 * HOUR_S  # a wait this long makes up for being e times larger
-GPU_POWER = 1.3  # above 1, as GPUs also stand idle while a large job's nodes are gathered
+GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes are gathered
 MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 4.0

@@ -12,7 +12,7 @@ from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
 from slurm_plugin.policy.victims import Victims
 
-MAX_REFUSALS = 6  # for each type. Bids only get dearer, so later ones seldom do better.
+MAX_REFUSALS = 4  # for each type. Bids only get dearer, so later ones seldom do better.
 
 
 def make_room(schedule: Schedule, queues: Queues) -> None:

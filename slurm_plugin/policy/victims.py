@@ -5,7 +5,7 @@ The same costs decide it in both directions, by a margin, so a displaced job doe
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from slurm_plugin.policy.costs import fallback_cost, is_long
 from slurm_plugin.policy.demand import Candidate
@@ -17,6 +17,8 @@ MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
 SWAP_MARGIN = 3.0  # where it runs already, on a slower type
 RESTART_MARGIN = 1.5  # more, for each time that the job has restarted
+
+SWAP_CHOICES = 4  # of each account's dearest jobs; a cheaper one may lose less on the type left to it
 
 
 class Victims:
@@ -33,7 +35,7 @@ class Victims:
         for running in self.by_type[bid.option.gpu_type].values():
             staying = (c for c in running if c.job.id not in self._schedule.turns and c is not bid.candidate)
             if bid.candidate.job.holdings:
-                found += (c for c in staying if self.give_way([c], bid))
+                found += (c for c in islice(staying, SWAP_CHOICES) if self.give_way([c], bid))
             else:
                 found += takewhile(lambda c: self.give_way([c], bid), staying)
         return sorted(found, key=lambda c: (-self._cost(c, bid, current_option(c).gpus), c.job.id))
