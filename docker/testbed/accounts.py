@@ -3,8 +3,9 @@
 from testbed.recipe import ACCOUNT_OF, ADMIN, Recipe
 
 _LIMITS = ["GrpJobs", "MaxJobs", "MaxSubmitJobs", "MaxWall"]
+_COLUMNS = ["Account", "User", "ParentName", "Share", "QOS", "DefaultQOS", "GrpTRES", "MaxTRES", *_LIMITS]
 LISTING = f"""
-sacctmgr -nP show assoc format=Account,User,ParentName,Share,QOS,DefaultQOS,GrpTRES,MaxTRES,{",".join(_LIMITS)}
+sacctmgr -nP show assoc format={",".join(_COLUMNS)}
 sacctmgr -nP show qos
 sacctmgr -nP show user format=User,Admin,DefaultAccount
 """
