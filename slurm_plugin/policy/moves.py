@@ -19,24 +19,24 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
     if not schedule.requeueable or not (schedule.demand.waiting or queues.has_movers):
         return
     victims = Victims(schedule, queues)
-    # Enough GPUs are free for these, but on too many nodes.
-    scattered = [
-        b for b in _gathering(schedule, queues) if schedule.room.count(b.option.gpu_type) >= b.option.gpus
-    ]
-    _displace(
-        schedule, victims, scattered, sorted(schedule.requeueable, key=lambda c: (c.job.restarts, c.job.id))
-    )
-
+    _defragment(schedule, queues, victims)
     open_types, refusals = set(victims.by_type), Counter[str]()
     for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
         gpu_type = bid.option.gpu_type
         if bar(schedule, bid.candidate, bid.option) or schedule.find(bid.candidate, bid.option):
             continue
-        bid = bid._replace(option=bid.option._replace(nodes=schedule.open_nodes(bid.candidate, bid.option)))
         if not _displace(schedule, victims, [bid], victims.for_bid(bid)):
             refusals[gpu_type] += 1
             if refusals[gpu_type] == MAX_REFUSALS:
                 open_types.discard(gpu_type)
+
+
+def _defragment(schedule: Schedule, queues: Queues, victims: Victims) -> None:
+    """For the large jobs that have enough free GPUs, but on too many nodes."""
+    bids = _gathering(schedule, queues)
+    scattered = [bid for bid in bids if schedule.room.count(bid.option.gpu_type) >= bid.option.gpus]
+    least_restarted_first = sorted(schedule.requeueable, key=lambda c: (c.job.restarts, c.job.id))
+    _displace(schedule, victims, scattered, least_restarted_first)
 
 
 def _gathering(schedule: Schedule, queues: Queues) -> list[Bid]:
@@ -55,7 +55,12 @@ def _displace(
 ) -> bool:
     """Whether any of the bids was met."""
     evictable = [candidate for candidate in evictable if candidate.job.id not in schedule.turns]
-    found = match(schedule.room, bids, evictable) if bids and evictable else {}
+    if not (bids and evictable):
+        return False
+    bids = [
+        b._replace(option=b.option._replace(nodes=schedule.open_nodes(b.candidate, b.option))) for b in bids
+    ]
+    found = match(schedule.room, bids, evictable)
     met = [
         _evict_for(schedule, victims, bid, found[job_id])
         for bid in bids
@@ -76,9 +81,8 @@ def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[
     room.take(placement)
     new_homes: dict[str, Placement] = {}
     for victim in chosen:
-        if home := room.find(
-            victim.job.request, option.gpu_type, schedule.open_nodes(victim, current_option(victim))
-        ):
+        nodes = schedule.open_nodes(victim, current_option(victim))
+        if home := room.find(victim.job.request, option.gpu_type, nodes):
             room.take(home)
             new_homes[victim.job.id] = home
     homeless = [victim for victim in chosen if victim.job.id not in new_homes]

@@ -36,8 +36,10 @@ class Victims:
             staying = (c for c in running if c.job.id not in self._schedule.turns and c is not bid.candidate)
             if bid.candidate.job.holdings:
                 found += (c for c in islice(staying, SWAP_CHOICES) if self.give_way([c], bid))
-            else:
+            elif is_long(bid.candidate.job, self._schedule.settings):
                 found += takewhile(lambda c: self.give_way([c], bid), staying)
+            else:
+                found += (c for c in staying if self.give_way([c], bid))
         return sorted(found, key=lambda c: (-self._cost(c, bid, current_option(c).gpus), c.job.id))
 
     def give_way(self, victims: Sequence[Candidate], bid: Bid) -> bool:
@@ -79,19 +81,15 @@ class Victims:
             cost += self._costs.unfairness(bid.candidate, bid.option)
         else:
             cost += self._costs.unfairness(victim, option, released_gpus)
-        if bid.candidate.job.holdings and (
-            vacated := victim.menu.options.get(current_option(bid.candidate).gpu_type)
-        ):
-            cost += fallback_cost(vacated.speed, option.speed)
+        vacated_type = current_option(bid.candidate).gpu_type if bid.candidate.job.holdings else ""
+        if fallback := victim.menu.options.get(vacated_type):
+            cost += fallback_cost(fallback.speed, option.speed)
         return cost
 
     def _own_cost(self, victim: Candidate) -> float:
         misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
-        return (
-            self._costs.size(victim, self._costs.left_s(victim))
-            + misfit
-            - RESTART_MARGIN * victim.job.restarts
-        )
+        size = self._costs.size(victim, self._costs.left_s(victim))
+        return size + misfit - RESTART_MARGIN * victim.job.restarts
 
     def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
         return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id

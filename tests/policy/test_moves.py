@@ -107,3 +107,20 @@ def test_nobody_is_requeued_if_either_job_would_run_into_maintenance(running_h, 
     snapshot = cluster(*running, job("b", "lab-b", limit_s=waiting_h * HOUR_S), nodes=A100S)
     nodes = tuple(replace(node, reserved_from_s=NOW_S + 2 * HOUR_S) for node in snapshot.nodes)
     assert len(requeues(plan(replace(snapshot, nodes=nodes)))) == expected
+
+
+def test_a_borrowers_large_job_that_it_cannot_spare_does_not_shield_its_small_ones():
+    large = on(job("large", gpus=8, nodes=2, says=MOVABLE), *A100S)
+    running = large, *filling("small", "lab-a", ["a100-3"], says=MOVABLE)
+    decided = plan(cluster(*running, *jobs("b", 2, "lab-b"), nodes=[*A100S, "a100-3"]))
+    assert [job_id[:5] for job_id in requeues(decided)] == ["small"] * 2
+
+
+def test_two_jobs_swap_types_when_one_gains_far_more_than_the_other_loses():
+    eager = on(job("eager", gpus=4, limit_s=7 * DAY_S, says=MOVABLE), "t4-1")
+    easy = on(job("easy", gpus=4, limit_s=7 * DAY_S, says=MOVABLE | {"profile": "modest"}), "a100-1")
+    moves = requeues(plan(cluster(eager, easy, nodes=["a100-1", "t4-1"])))
+    assert {job_id: (move.new.gpu_type, move.for_job_id) for job_id, move in moves.items()} == {
+        "eager": ("a100", None),
+        "easy": ("t4", "eager"),
+    }
