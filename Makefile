@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The cluster tests mostly wait, so more workers than cores pay. Each worker has a cluster of its own.
 WORKERS ?= 4
+# It compares real run times with the simulator's, so it gets the machine to itself.
+ALONE := tests/cluster/test_simulator.py
 
 .PHONY: demo test lint bench cluster cluster-down
 
@@ -11,7 +13,8 @@ demo: $(VENV)/.installed
 	@$(BIN)/fairpack demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(or $(ARGS),--ignore $(ALONE))
+	$(if $(ARGS),,$(BIN)/pytest $(ALONE))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
