@@ -132,7 +132,7 @@ def gap_summary(gaps):
 
 
 def report(name, trial, scored, results):
-    """Returns whether the targets for speed were met."""
+    """Returns the targets that it missed."""
     gain, slowest_s = scored["gain"], max(result["cpu_s"] for result in results)
     print(f"\n{name}: {gain['mean_jct_s']:.3f}x" + (f" (target {trial.target}x)" if trial.target else ""))
     print(f"  95th percentile {gain['p95_jct_s']:.2f}x, worst account {gain['worst_account_slowdown']:.2f}x")
@@ -150,10 +150,14 @@ def report(name, trial, scored, results):
         print(f"  backlogged {label}: {gap_summary(found)}" if found else f"  no backlogged {label}")
     for fault in scored["faults"]:
         print(f"  side condition: {fault}")
-    is_headline = trial == Trial(trial.movable, trial.target)
-    return gain["mean_jct_s"] >= (trial.target or 0) and not (
-        is_headline and (scored["faults"] or slowest_s > MOST_CPU_S)
-    )
+    misses = {"gain": gain["mean_jct_s"] < (trial.target or 0)}
+    if trial == Trial(trial.movable, trial.target):
+        misses |= {
+            "side conditions": scored["faults"],
+            "CPU time": slowest_s > MOST_CPU_S,
+            "shares within 10%": any(abs(gap) > 0.1 for found in spans.values() for gap in found),
+        }
+    return [f"{name} ({target})" for target, is_missed in misses.items() if is_missed]
 
 
 def main(shared, names):
@@ -176,8 +180,7 @@ def main(shared, names):
                 score_suite, "compare", side_effect=zip(baselines.values(), results, strict=True)
             ):
                 scored = score_suite.score_suite(baselines, trial.movable)
-            if not report(name, trial, scored, results):
-                missed.append(name)
+            missed += report(name, trial, scored, results)
             sys.stdout.flush()
     return f"Missed: {', '.join(missed)}" if missed else 0
 
