@@ -10,8 +10,9 @@ import numpy as np
 from slurm_plugin.policy.eating import CRUMB_GPUS, eat
 from slurm_plugin.policy.program import Floats, Indices, Problem, Program
 
-MAX_ROUNDS = 4
-ROWS_PER_PASS = 900  # of the n * n envy rows few ever bind, so each pass adds only the worst broken
+# Of the n * n envy rows few ever bind. With more tenants than this, a pass adds only the worst broken.
+FEW_TENANTS = 30
+ROWS_PER_TENANT = 10
 TOLERANCE = 1e-6
 
 
@@ -20,7 +21,7 @@ def cooperative_shares(problem: Problem) -> Floats:
     if (problem.throughput(start) >= problem.speedup.max(axis=1) * problem.demand - TOLERANCE).all():
         return start
     cutoffs = None
-    for _ in range(MAX_ROUNDS):
+    for _ in range(_most_rounds(problem)):
         last_cutoffs, cutoffs = cutoffs, _cutoffs(problem, shares)
         if last_cutoffs is not None and np.array_equal(cutoffs, last_cutoffs):
             break
@@ -29,6 +30,14 @@ def cooperative_shares(problem: Problem) -> Floats:
             break
         shares = better
     return shares
+
+
+def _most_rounds(problem: Problem) -> int:
+    """A round's work grows faster than the square of the tenants, and the first gives most of the gain."""
+    tenants, has_bounds = len(problem.weight), np.isfinite(problem.demand).any()
+    if tenants <= 100:
+        return 4
+    return 1 if tenants <= (200 if has_bounds else 400) else 0
 
 
 def _value_at(problem: Problem, cutoffs: Floats, bundles: Floats) -> Floats:
@@ -72,7 +81,9 @@ def _solve(problem: Problem, start: Floats, cutoffs: Floats) -> Floats | None:
     while (shares := program.solve()) is not None:
         envy = _value_at(problem, cutoffs, _bundles(problem, shares)) - problem.throughput(shares)[:, None]
         envy *= unchecked
-        worst = np.argsort(-envy, axis=1, kind="stable")[:, : 1 + ROWS_PER_PASS // len(envy)]
+        worst = np.argsort(-envy, axis=1, kind="stable")[
+            :, : FEW_TENANTS if len(envy) <= FEW_TENANTS else ROWS_PER_TENANT
+        ]
         envious, places = np.nonzero(np.take_along_axis(envy, worst, axis=1) > TOLERANCE)
         if not envious.size:
             break

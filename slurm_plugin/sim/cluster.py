@@ -1,5 +1,6 @@
 """The simulated Slurm as the controller sees it. It hides durations, and refuses what Slurm refuses."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Partition, Snapshot
@@ -22,6 +23,7 @@ class SimulatedCluster:
             scenario.accounts
         )
         self._gpu_types = {gpu_type: GpuType(gpu_type) for gpu_type in slurm.free}
+        self._shapes = Counter((node.gpu_type, node.gpus) for node in scenario.nodes)
         # Most of a snapshot is as it was in the last one.
         self._jobs: dict[str, tuple[int, int, Job]] = {}
         self._nodes: dict[tuple[str, int], Node] = {}
@@ -31,10 +33,10 @@ class SimulatedCluster:
         if spec.named_type or not self._settings.enable.gres_edits:
             return spec.named_type
         speeds = self._settings.profiles[spec.profile].speeds
-        large_enough = [
-            node.gpu_type for node in self._slurm.scenario.nodes if node.gpus * spec.nodes >= spec.gpus
-        ]
-        fitting = (u for u in speeds if speeds[u] and large_enough.count(u) >= spec.nodes)
+        large_enough: Counter[str] = Counter()
+        for (gpu_type, gpus), nodes in self._shapes.items():
+            large_enough[gpu_type] += nodes * (gpus * spec.nodes >= spec.gpus)
+        fitting = (u for u in speeds if speeds[u] and large_enough[u] >= spec.nodes)
         return min(fitting, key=lambda gpu_type: (-speeds[gpu_type], gpu_type), default=None)
 
     def read(self) -> Snapshot:

@@ -133,3 +133,8 @@ def test_without_demand_bounds_the_optimum_is_that_of_the_papers_full_programme(
 def test_the_order_of_tenants_changes_nothing(mode, problem):
     capacity, tenants = problem
     assert fair_shares(capacity, tenants, mode) == fair_shares(capacity, tenants[::-1], mode)
+
+
+def test_too_many_tenants_for_the_solver_still_get_every_gpu_without_envy():
+    shares = solve(np.linspace(1.1, 9, 1000), "cooperative", gpus=500)
+    assert shares == pytest.approx(np.full((1000, 2), 0.5))
