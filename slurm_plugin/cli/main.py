@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from slurm_plugin import __version__
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.report.text import printable
 
@@ -51,6 +52,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="fairpack")
+@click.version_option(__version__, prog_name="fairpack")
 def main() -> None:
     """Fair shares of each GPU type, and more finished work, on a Slurm cluster."""
