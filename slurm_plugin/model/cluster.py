@@ -8,6 +8,8 @@ from slurm_plugin.model.job import Job
 
 # GPUs by account, then by GPU type. In a table of limits, a missing entry is no limit.
 GpuCounts = Mapping[str, Mapping[str, int]]
+# The part of its speed that a job keeps on a shared GPU: by type, then its kind, then its partner's.
+PairSpeeds = Mapping[str, Mapping[str, Mapping[str, float]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,16 @@ class GpuType:
     speed: float | None = None  # on a typical training job, a V100 being 1; None if the model is unknown
     memory_mib: int | None = None
     is_slice: bool = False  # a MIG slice
+
+
+class Credits(NamedTuple):
+    """How long a cloud node could burst from now. None where it is not rationed, or not lately read."""
+
+    cpu_s: float | None = None
+    disk_s: float | None = None
+
+
+NO_CREDITS = Credits()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +44,10 @@ class Node:
     unavailable: str | None = None  # "drained", "down", "reserved": its GPUs are not shared out
     sockets: int = 1
     reserved_from_s: float | None = None  # its next reservation: Slurm starts no job that might run into it
+    shards_per_gpu: int = 0  # 0 unless its GPUs are of one type, and each has this many
+    free_shards: tuple[int, ...] = ()  # by GPU, in the order that Slurm fills them; 0 if it is held whole
+    rack: str | None = None  # its leaf switch
+    credits: Credits = NO_CREDITS
 
 
 class JobDefaults(NamedTuple):
@@ -88,3 +104,5 @@ class Snapshot:
     private_usage: bool = False  # PrivateData hides other accounts or their use
     needs_every_partition: bool = False  # EnforcePartLimits=ALL: a job must fit each one that it lists
     cluster_name: str = ""
+    pair_speeds: PairSpeeds = field(default_factory=dict)  # 0 where the two do not run together
+    cpu_nodes: tuple[Node, ...] = ()  # those with no GPUs; read only while credits are on

@@ -29,7 +29,16 @@ class Exemption(StrEnum):
     HETEROGENEOUS = "heterogeneous"
     SEVERAL_TYPES = "several types"
     UNTYPED_NODES = "untyped nodes"  # it may use GPUs that have no type, so a type would shut it out
-    UNUSUAL_REQUEST = "unusual request"  # shards, or a form that fairpack cannot safely rewrite
+    UNUSUAL_REQUEST = "unusual request"  # its owner's own shards, or a form that cannot safely be rewritten
+    NO_GPUS = "no GPUs"  # it is here only for its `load=` line
+
+
+class Load(StrEnum):
+    """What a job leans on, where nodes ration that by credits."""
+
+    CPU = "cpu"
+    DISK = "disk"
+    NETWORK = "network"
 
 
 class Request(NamedTuple):
@@ -49,6 +58,14 @@ class Request(NamedTuple):
     required_nodes: frozenset[str] = frozenset()
 
 
+class Strategy(NamedTuple):
+    """One way in which a script can run on a single GPU."""
+
+    name: str
+    gpu_mem_mib: int
+    speed: float  # the fastest of the job's strategies being 1
+
+
 class Directives(NamedTuple):
     """The job's `#FAIRPACK` lines."""
 
@@ -59,9 +76,46 @@ class Directives(NamedTuple):
     movable: bool | None = None  # None leaves it to the admin's rule for the partition or QoS
     signal: str | None = None
     grace_s: int = 0
+    share: bool | None = None  # None leaves it to the admin's rule for the partition or QoS
+    strategies: tuple[Strategy, ...] = ()  # alone on a GPU, it runs the first
+    spread_cost: float | None = None  # 0.3 if it takes 30% longer on several machines than on one
+    load: Load | None = None
 
 
 NO_DIRECTIVES = Directives()
+
+
+class Traits(NamedTuple):
+    """What the profiles say of a job. They have taken its directives in, and so outrank them."""
+
+    kind: str = ""  # jobs of one kind run alike
+    speeds: tuple[tuple[str, float], ...] = ()  # by type, in any one unit; it opens and closes no type
+    peak_mem_mib: int | None = None  # measured
+    utilisation: float | None = None  # of its GPU, from 0 to 1
+    spread_cost: float | None = None
+    trial_type: str | None = None  # an unmeasured type to try it on
+
+
+NO_TRAITS = Traits()
+
+
+class Seat(NamedTuple):
+    """Part of a GPU, asked for in place of a whole one. The count of shards decides which GPU Slurm picks."""
+
+    shards: int
+    partner_id: str
+    strategy: str | None = None
+
+
+class Place(NamedTuple):
+    """Where a job may start, within what its owner allows."""
+
+    only_nodes: frozenset[str] | None = None
+    max_nodes: int | None = None
+    is_deferred: bool = False  # the plugin has put off its start, so that a cycle can place it
+
+
+ANYWHERE = Place()
 
 
 class Steering(NamedTuple):
@@ -70,6 +124,8 @@ class Steering(NamedTuple):
     gpu_type: str | None
     time_limit_s: int | None  # None is unlimited
     site_factor: int = 0
+    place: Place = ANYWHERE
+    seat: Seat | None = None
 
 
 class Holding(NamedTuple):
@@ -77,9 +133,11 @@ class Holding(NamedTuple):
 
     node: str
     gpu_type: str
-    gpus: int
+    gpus: int  # 1 for part of a GPU
     cpus: int = 0
     memory_mib: int = 0
+    shards: int = 0  # 0 for whole GPUs
+    device: int | None = None  # its one GPU's place in the node's `free_shards`
 
 
 class Native(NamedTuple):
@@ -107,6 +165,7 @@ class Job:
     qos: str = ""
     name: str = ""
     directives: Directives = NO_DIRECTIVES
+    traits: Traits = NO_TRAITS
     obstacle: Obstacle | None = None
     exemption: Exemption | None = None
     typed_gpus: tuple[tuple[str, int], ...] = ()  # what an exempt job asks of each type

@@ -66,7 +66,7 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
 def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
     present = menu.options.get(job.steering.gpu_type or "")
-    if present and present.speed == 1 and job.steering[1:] == (job.asked_limit_s, 0):
+    if present and present.speed == 1 and _is_at_rest(job):
         return job.steering
     if fastest := next(iter(menu.options.values()), None):
         return _steering(schedule, job, fastest, 0)
@@ -74,6 +74,10 @@ def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
         return job.steering._replace(site_factor=0)
     # No type will do at present. Untyped, Slurm might still place it, but on any type at all.
     return Steering(job.request.named_type or menu.parking_type, job.asked_limit_s)
+
+
+def _is_at_rest(job: Job) -> bool:
+    return job.steering == Steering(job.steering.gpu_type, job.asked_limit_s)
 
 
 def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[EditJob]:
@@ -94,8 +98,10 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
             or job.id in schedule.memory.leaving
         ):
             continue
-        was_in_line = job.steering[1:] != (job.asked_limit_s, 0)
-        if was_in_line and (new := _resting(schedule, job, schedule.demand.menus.of(job))) != job.steering:
+        if (
+            not _is_at_rest(job)
+            and (new := _resting(schedule, job, schedule.demand.menus.of(job))) != job.steering
+        ):
             yield EditJob(job.id, job.steering, new, "it cannot start at present")
 
 

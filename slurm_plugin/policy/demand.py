@@ -109,7 +109,7 @@ def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace,
     for job, menu, *_ in demand.waiting:
         by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
     for job, menu, *_ in demand.running:
-        for node, gpu_type, gpus, _, _ in job.holdings:
+        for node, gpu_type, gpus, *_ in job.holdings:
             if node in in_service and gpu_type in menu.options:
                 by_menu[job.account, menu] += gpus
             elif node in in_service:

@@ -33,7 +33,7 @@ class Room:
         return sum(self.free_gpus.get(gpu_type, {}).values())
 
     def take(self, placement: Iterable[Holding], sign: int = 1) -> None:
-        for name, gpu_type, gpus, cpus, memory_mib in placement:
+        for name, gpu_type, gpus, cpus, memory_mib, *_ in placement:
             if name not in self.nodes:
                 continue
             free = self.free_gpus.setdefault(gpu_type, {})

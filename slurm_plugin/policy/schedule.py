@@ -117,7 +117,7 @@ class Schedule:
 
     def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:
         account, speeds = candidate.job.account, candidate.menu.speeds
-        for node, gpu_type, gpus, _, _ in holdings:
+        for node, gpu_type, gpus, *_ in holdings:
             if node in self.room.nodes:
                 self.used[account, gpu_type] += sign * gpus
                 self.received[account] += sign * gpus * min(speeds.get(gpu_type, 1.0), 1.0)

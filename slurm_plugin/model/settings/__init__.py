@@ -3,34 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import Field
 
 from slurm_plugin.model import locations
-from slurm_plugin.model.durations import parse_duration_s
+from slurm_plugin.model.settings.credits import CreditSource
+from slurm_plugin.model.settings.learning import Learning
+from slurm_plugin.model.settings.learning import Profile as Profile
+from slurm_plugin.model.settings.section import HOUR_S as HOUR_S
+from slurm_plugin.model.settings.section import MINUTE_S as MINUTE_S
+from slurm_plugin.model.settings.section import Fraction, Name, Seconds, Section, Speed
 
-MINUTE_S, HOUR_S = 60, 3600
-
-
-def _seconds(value: object) -> object:
-    return parse_duration_s(value) if isinstance(value, str) else value
-
-
-Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=0, strict=True)]
-Speed = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
 ShareMode = Literal["cooperative", "non-cooperative"]
-
-
-class Section(BaseModel):
-    """In the file, a length of time has its unit in the value (`round = "15m"`) and not in the key."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        populate_by_name=True,
-        use_attribute_docstrings=True,
-        alias_generator=lambda name: name.removesuffix("_s"),
-    )
 
 
 class Paths(Section):
@@ -52,7 +35,13 @@ class Enable(Section):
     ordering: bool = False
     """Order waiting jobs with SiteFactor."""
     requeues: bool = False
-    """Requeue jobs that opted in. Needs the other three."""
+    """Requeue jobs that opted in. Needs the three above."""
+    packing: bool = False
+    """Put two jobs that opted in on one GPU. Needs the four above, and shards."""
+    consolidation: bool = False
+    """Keep jobs that the network slows on one machine or in one rack. Needs `gres_edits` and `ordering`."""
+    credits: bool = False
+    """Place jobs with a `load=` line by the nodes' burst credits. Needs `gres_edits`."""
 
 
 class Shares(Section):
@@ -95,6 +84,30 @@ class Moves(Section):
     """QoS whose batch jobs are movable unless they say `movable=no`."""
 
 
+class Packing(Section):
+    across_accounts: bool = False
+    """Let jobs of different accounts share a GPU. Shards isolate neither memory nor faults."""
+    least_joint_speed: Annotated[float, Field(gt=1, le=2)] = 1.2
+    """The parts of their speeds that two jobs keep must add up to this. Taking turns gives 1."""
+    memory_margin: Fraction = 0.1
+    """The part of a GPU's memory that a pair must leave free."""
+    partitions: tuple[str, ...] = ()
+    """Partitions whose one-GPU batch jobs may share unless they say `share=no`."""
+    qos: tuple[str, ...] = ()
+    """QoS whose one-GPU batch jobs may share unless they say `share=no`."""
+
+
+class Consolidation(Section):
+    least_spread_cost: Annotated[float, Field(gt=0, le=100)] = 0.1
+    """A job waits for a tight place only if several machines would make it take this much longer."""
+    rack_factor: Annotated[float, Field(ge=1, le=100)] = 2.0
+    """How many times its spread cost a job is taken to pay when it spans racks."""
+    min_wait_s: Seconds = 10 * MINUTE_S
+    """The least that each timer, for one machine and for one rack, is tuned to."""
+    max_wait_s: Seconds = 12 * HOUR_S
+    """The most that each timer is tuned to."""
+
+
 class Cycle(Section):
     max_changes: Annotated[int, Field(ge=1)] = 200
     """The most changes that one cycle makes."""
@@ -109,11 +122,8 @@ class GpuTypeFacts(Section):
     """Its speed on a typical job, a V100 being 1, in place of the catalogue's."""
     memory_gib: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """The memory of one GPU, in place of the catalogue's."""
-
-
-class Profile(Section):
-    speeds: Annotated[dict[Name, Speed], Field(min_length=1)]
-    """Speed by GPU type, in any one unit. A type that is missing or 0 cannot run the job."""
+    price_per_hour: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
+    """What one GPU costs, for `advise`, in place of Slurm's billing weight."""
 
 
 class Settings(Section):
@@ -124,9 +134,15 @@ class Settings(Section):
     limits: Limits = Limits()
     admission: Admission = Admission()
     moves: Moves = Moves()
+    packing: Packing = Packing()
+    consolidation: Consolidation = Consolidation()
+    credits: CreditSource = CreditSource()
+    learning: Learning = Learning()
     cycle: Cycle = Cycle()
-    gpu_types: dict[Name, GpuTypeFacts] = {}
-    profiles: dict[Name, Profile] = {}
+    gpu_types: dict[Name, GpuTypeFacts] = Field(default_factory=dict)
+    profiles: dict[Name, Profile] = Field(default_factory=dict)
 
     def with_all_enabled(self) -> "Settings":
-        return self.model_copy(update={"enable": Enable(**dict.fromkeys(Enable.model_fields, True))})
+        """The four switches that steer types and shares. The others stay as they are."""
+        steering = dict.fromkeys(["limits", "gres_edits", "ordering", "requeues"], True)
+        return self.model_copy(update={"enable": self.enable.model_copy(update=steering)})
