@@ -1,0 +1,11 @@
+"""A cautious guess at the speeds of two jobs on one GPU, for pairs that nobody has measured."""
+
+_CAUTION = 0.85
+
+
+def estimate_kept(utilisation: float, partner_utilisation: float) -> float:
+    """The part of its speed that a job keeps on a shared GPU, from each job's GPU utilisation alone (0 to 1).
+
+    The job's GPU work takes twice as long whenever the partner wants the GPU too; the rest is not slowed.
+    """
+    return _CAUTION / (1 + utilisation * partner_utilisation)
