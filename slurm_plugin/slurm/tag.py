@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from slurm_plugin.model.job import NO_DIRECTIVES, Directives
+from slurm_plugin.model.job import NO_DIRECTIVES, Directives, Load, Strategy
 from slurm_plugin.model.words import quote, unquote
 
 _TAG = re.compile(r" ?\[fairpack/1((?: [\w.+%,:=-]+)*)\]", re.ASCII)
@@ -39,20 +39,31 @@ def _names(text: str) -> tuple[str, ...]:
     return tuple(map(unquote, text.split(",")))
 
 
-def _speeds(text: str) -> tuple[tuple[str, float], ...]:
-    speeds = tuple((unquote(name), float(speed)) for name, speed in (p.split(":") for p in text.split(",")))
-    if not all(math.isfinite(speed) and speed >= 0 for _, speed in speeds):
+def _amount(text: str) -> float:
+    if not 0 <= (amount := float(text)) < math.inf:
         raise ValueError(text)
-    return speeds
+    return amount
+
+
+def _speeds(text: str) -> tuple[tuple[str, float], ...]:
+    return tuple((unquote(name), _amount(speed)) for name, speed in (p.split(":") for p in text.split(",")))
+
+
+def _strategies(text: str) -> tuple[Strategy, ...]:
+    triples = (item.split(":") for item in text.split(","))
+    return tuple(Strategy(unquote(name), int(mib), _amount(speed)) for name, mib, speed in triples)
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["gave_type", "ran_on", "profile", "signal"], unquote),
     **dict.fromkeys(["asked_limit_s", "gave_limit_s", "site_factor", "ran_on_restarts"], int),
     **dict.fromkeys(["gpu_mem_mib", "grace_s"], int),
-    **dict.fromkeys(["spreads", "appends", "movable"], "1".__eq__),
+    **dict.fromkeys(["spreads", "appends", "movable", "share"], "1".__eq__),
     **dict.fromkeys(["partitions", "types"], _names),
     "speeds": _speeds,
+    "strategies": _strategies,
+    "spread_cost": _amount,
+    "load": Load,
 }
 
 

@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from slurm_plugin.model.cluster import GpuType, JobDefaults
-from slurm_plugin.model.job import Directives
+from slurm_plugin.model.job import Directives, Load, Strategy
 from slurm_plugin.model.table import Shape
 from slurm_plugin.slurm.tag import read_tag
 from tests.lua.harness import SHAPES, TYPES, Plugin, table_with
@@ -121,6 +121,11 @@ def test_the_owner_is_told_if_an_untyped_job_may_start_against_its_lines(plugin,
         ),
         ("#FAIRPACK gpu-mem=1.5GiB model=llama", Directives(gpu_mem_mib=1536)),
         ('#FAIRPACK speeds="t4:.5,a100:2"', Directives(speeds=(("a100", 2.0), ("t4", 0.5)))),
+        ("#FAIRPACK share spread-cost=.3 load=Disk", Directives(share=True, spread_cost=0.3, load=Load.DISK)),
+        (
+            "#FAIRPACK share=no strategy=plain:30G:1,lean:512M:0.8",
+            Directives(share=False, strategies=(Strategy("plain", 30720, 1), Strategy("lean", 512, 0.8))),
+        ),
         ("##FAIRPACK movable\n#FAIRPACKED movable\necho\n#FAIRPACK movable", Directives()),
     ],
 )
@@ -139,6 +144,11 @@ def test_the_controller_reads_the_directives_that_the_plugin_records(plugin, lin
         "signal=KILL",
         "grace=",
         "types=a]",
+        "strategy=plain:30G",
+        "strategy=plain:30G:0",
+        "strategy=a:1G:1,a:2G:1",
+        "spread-cost=-1",
+        "load=gpu",
     ],
 )
 def test_a_bad_directive_is_explained_and_the_job_goes_on(plugin, word):
@@ -148,7 +158,7 @@ def test_a_bad_directive_is_explained_and_the_job_goes_on(plugin, word):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
-@given(st.sampled_from(["profile", "types", "speeds", "gpu-mem", "signal", "grace"]), st.text(), st.text())
+@given(st.sampled_from(["profile", "types", "speeds", "gpu-mem", "signal", "strategy"]), st.text(), st.text())
 def test_no_directive_breaks_the_plugin_or_forges_part_of_the_tag(plugin, key, before, after):
     job = plugin.submit(
         f"#FAIRPACK {key}={before}] [fairpack/1 site_factor=9{after}", tres_per_job="gres/gpu:t4:1"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from slurm_plugin.model.cluster import GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.errors import FairpackError
-from slurm_plugin.model.job import Directives
+from slurm_plugin.model.job import Directives, Strategy
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.model.table import Shape, Table
 from slurm_plugin.slurm.publishing import table_of
@@ -23,6 +23,8 @@ directives = st.builds(
     gpu_mem_mib=st.none() | counts,
     movable=st.none() | st.booleans(),
     grace_s=counts,
+    strategies=st.lists(st.builds(Strategy, names, counts, st.floats(0, 1e6)), max_size=3).map(tuple),
+    spread_cost=st.none() | st.floats(0, 100),
 )
 tags = st.builds(
     Tag,

@@ -2,14 +2,20 @@
 
 local words = require("fairpack.words")
 
-local MAX_HEADER_LINES, MAX_LINE_BYTES, MAX_PROBLEMS = 1000, 4096, 5
+local MAX_HEADER_LINES, MAX_LINE_BYTES, MAX_PROBLEMS, MAX_STRATEGIES = 1000, 4096, 5, 8
 local MIB = { k = 1 / 1024, m = 1, g = 1024, t = 1024 * 1024 }
 local SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
 local ANSWERS = { [""] = true, yes = true, ["true"] = true, no = false, ["false"] = false }
 local SIGNALS = words.set({ "HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU" })
+local LOADS = words.set({ "cpu", "disk", "network" })
 
 local function name(text)
     return #text <= 64 and text:match("^[%w_.+-]+$") or nil
+end
+
+local function amount(text, most)
+    local number = text:find("^[%d.][%d.eE+-]*$") and tonumber(text)
+    return number and number <= most and number or nil
 end
 
 local function types(text)
@@ -25,9 +31,9 @@ end
 local function speeds(text)
     local found = {}
     for _, item in ipairs(words.list(text)) do
-        local gpu_type, speed = item:match("^([^:]*):([%d.][%d.eE+-]*)$")
-        speed = speed and tonumber(speed)
-        if not (speed and speed <= 1e6 and name(gpu_type)) then
+        local gpu_type, speed = item:match("^([^:]*):(.*)$")
+        speed = speed and amount(speed, 1e6)
+        if not (speed and name(gpu_type)) then
             return nil
         end
         found[gpu_type] = speed
@@ -37,9 +43,30 @@ end
 
 -- A bare number is refused: sbatch would take it as MiB, and people often mean GiB.
 local function memory_mib(text)
-    local amount, unit = text:lower():match("^([%d.]+)([kmgt])i?b?$")
-    local mib = amount and tonumber(amount) and math.ceil(tonumber(amount) * MIB[unit])
+    local size, unit = text:lower():match("^([%d.]+)([kmgt])i?b?$")
+    local mib = size and tonumber(size) and math.ceil(tonumber(size) * MIB[unit])
     return mib and mib > 0 and mib < 2 ^ 31 and mib or nil
+end
+
+local function strategies(text)
+    local found, seen = {}, {}
+    for index, item in ipairs(words.list(text)) do
+        local label, memory, speed = item:match("^([^:]*):([^:]*):(.*)$")
+        local strategy = label and { name = name(label), mib = memory_mib(memory), speed = amount(speed, 1e6) }
+        if not (strategy and strategy.name and strategy.mib and (strategy.speed or 0) > 0) or seen[label] then
+            return nil
+        end
+        found[index], seen[label] = strategy, true
+    end
+    return found[1] and #found <= MAX_STRATEGIES and found or nil
+end
+
+local function spread_cost(text)
+    return amount(text, 100)
+end
+
+local function load(text)
+    return LOADS[text:lower()] and text:lower() or nil
 end
 
 local function duration_s(text)
@@ -68,6 +95,10 @@ local KEYS = {
     movable = { field = "movable", parse = answer, example = "yes" },
     signal = { field = "signal", parse = signal, example = "USR1" },
     grace = { field = "grace_s", parse = duration_s, example = "2m" },
+    share = { field = "share", parse = answer, example = "yes" },
+    strategy = { field = "strategies", parse = strategies, example = "plain:30G:1,recompute:12G:0.8" },
+    ["spread-cost"] = { field = "spread_cost", parse = spread_cost, example = "0.3" },
+    load = { field = "load", parse = load, example = "disk" },
 }
 
 -- Calls `visit` with what follows the prefix on each line of the header that has it.

@@ -32,6 +32,18 @@ local function speeds_text(speeds)
     return speeds and table.concat(items, ",")
 end
 
+local function strategies_text(strategies)
+    local items = {}
+    for index, strategy in ipairs(strategies or {}) do
+        items[index] = table.concat({ words.quote(strategy.name), strategy.mib, strategy.speed }, ":")
+    end
+    return strategies and table.concat(items, ",")
+end
+
+local function flag(answer)
+    return answer ~= nil and (answer and 1 or 0)
+end
+
 -- The comment with this note after it, or nothing if the note is too long.
 function tag.written_into(comment, note)
     local parts, wishes = {}, note.directives
@@ -46,9 +58,13 @@ function tag.written_into(comment, note)
     add("types", names(wishes.types))
     add("speeds", speeds_text(wishes.speeds))
     add("gpu_mem_mib", wishes.gpu_mem_mib)
-    add("movable", wishes.movable ~= nil and (wishes.movable and 1 or 0))
+    add("movable", flag(wishes.movable))
     add("signal", wishes.signal)
     add("grace_s", wishes.grace_s)
+    add("share", flag(wishes.share))
+    add("strategies", strategies_text(wishes.strategies))
+    add("spread_cost", wishes.spread_cost)
+    add("load", wishes.load)
 
     local text = table.concat(parts)
     if text == "" then
