@@ -1,9 +1,19 @@
-"""For training code: the strategy that fairpack chose, and when to save. Needs only Python 3.8."""
+"""For training code: the chosen strategy, when to save, and how fast it goes. Needs only Python 3.8."""
 
+import atexit
+import contextlib
+import itertools
+import json
 import os
+import pathlib
+import re
 import signal
 import sys
-from typing import Callable, NamedTuple  # noqa: UP035
+import time
+from typing import Any, Callable, Iterable, Iterator, NamedTuple, TypeVar  # noqa: UP035
+
+_Batch = TypeVar("_Batch")
+_CUDA_CONTEXT_MIB = 600  # what a process holds on a GPU besides PyTorch's own pool
 
 
 class Strategy(NamedTuple):
@@ -41,6 +51,107 @@ def watch_for_warning() -> Callable[[], bool]:
     return lambda: _on_any_rank(bool(caught))
 
 
+def progress(work: float = 1) -> None:
+    """Call after each step, with the samples or tokens that the whole job got through in it.
+
+    It never raises, and does nothing outside a Slurm job or on any rank but the first.
+    """
+    _METER.add(work)
+
+
+def batches(loader: Iterable[_Batch]) -> Iterator[_Batch]:
+    """The loader's batches. When a probe asks for synthetic data, its first batch over and over."""
+    if not wants_synthetic_data():
+        yield from loader
+        return
+    for first in itertools.islice(loader, 1):
+        yield from itertools.repeat(first, len(loader) if hasattr(loader, "__len__") else sys.maxsize)  # type: ignore[arg-type]
+
+
+def wants_synthetic_data() -> bool:
+    """Whether `fairpack profile --stalls` is timing this run without its input pipeline."""
+    return os.environ.get("FAIRPACK_SYNTHETIC") == "1"
+
+
+class Reporter:
+    """Keeps this run's report, a small file that the controller reads."""
+
+    def __init__(self) -> None:
+        env = os.environ
+        self.warm_up_s = _seconds("FAIRPACK_WARM_UP_S", 10)
+        self.every_s = _seconds("FAIRPACK_REPORT_EVERY_S", 20)
+        self._job = env.get("SLURM_JOB_ID", "")
+        if "SLURM_ARRAY_TASK_ID" in env:
+            self._job = f"{env.get('SLURM_ARRAY_JOB_ID')}_{env['SLURM_ARRAY_TASK_ID']}"
+        # Nobody can guess the name, so nobody else can read the file or take its place.
+        self._name = f"{self._job}.{os.urandom(12).hex()}"
+        self._has_warned = False
+
+    def write(self, work: float, seconds: float, **gpu_use: float) -> None:
+        env = os.environ
+        if not self._job or seconds <= 0 or env.get("RANK", env.get("SLURM_PROCID", "0")) != "0":
+            return
+        try:
+            restarts = int(env.get("SLURM_RESTART_COUNT", 0))
+            report = {"job": self._job, "restarts": restarts, "work": float(work), "seconds": seconds}
+            draft = _reports_folder() / f"{self._name}.draft"
+            draft.write_text(json.dumps({"version": 1, **report, **gpu_use}))
+            draft.chmod(0o644)
+            draft.replace(draft.with_suffix(".progress"))
+        except (OSError, ValueError) as error:
+            if not self._has_warned:
+                print(f"fairpack: this job's speed cannot be reported: {error}", file=sys.stderr)
+            self._has_warned = True
+
+
+class _Meter:
+    def __init__(self) -> None:
+        self._reporter = Reporter()
+        self._first_s = self._start_s = self._written_s = self._work = self._seconds = 0.0
+        self._utilisations: list[float] = []
+
+    def add(self, work: float) -> None:
+        now_s = time.monotonic()
+        self._first_s = self._first_s or now_s
+        if self._start_s:
+            self._work, self._seconds = self._work + work, now_s - self._start_s
+            if now_s - self._written_s >= self._reporter.every_s:
+                self._written_s = now_s
+                self._write()
+        elif now_s - self._first_s >= self._reporter.warm_up_s:
+            self._start_s = self._written_s = now_s
+            atexit.register(self._write)
+
+    def _write(self) -> None:
+        gpu_use = {}
+        with contextlib.suppress(Exception):  # no PyTorch, no GPU, or no NVML for the second figure
+            cuda: Any = sys.modules["torch"].cuda
+            if cuda.is_initialized():
+                peak_bytes = max(map(cuda.max_memory_reserved, range(cuda.device_count())))
+                gpu_use["peak_mem_mib"] = peak_bytes // 2**20 + _CUDA_CONTEXT_MIB
+                self._utilisations.append(cuda.utilization() / 100)
+                gpu_use["utilisation"] = sum(self._utilisations) / len(self._utilisations)
+        self._reporter.write(self._work, self._seconds, **gpu_use)
+
+
+def _reports_folder() -> pathlib.Path:
+    if named := os.environ.get("FAIRPACK_REPORTS"):
+        return pathlib.Path(named)
+    line = None
+    with contextlib.suppress(OSError):  # Python 3.8 reads no TOML
+        settings = pathlib.Path(os.environ.get("FAIRPACK_CONFIG", "/etc/fairpack/fairpack.toml"))
+        text = settings.read_text(encoding="utf-8", errors="replace")
+        line = re.search(r"""^[^#\n]*\bpublish\s*=\s*(["'])(/.*?)\1""", text, re.MULTILINE)
+    return pathlib.Path(line[2] if line else "/var/lib/fairpack/public", "reports")
+
+
+def _seconds(variable: str, usual: float) -> float:
+    try:
+        return float(os.environ[variable])
+    except (KeyError, ValueError):
+        return usual
+
+
 def _on_any_rank(is_true: bool) -> bool:
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
@@ -49,3 +160,6 @@ def _on_any_rank(is_true: bool) -> bool:
     votes = sys.modules["torch"].tensor([int(is_true)], device=device)
     distributed.all_reduce(votes)
     return bool(votes.item())
+
+
+_METER = _Meter()

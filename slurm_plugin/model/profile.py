@@ -1,0 +1,125 @@
+"""What is known of how a kind of job runs, and the evidence behind it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+MOST_SAMPLES = 240  # in one profile
+
+Text = Annotated[str, Field(max_length=200)]
+Count = Annotated[int, Field(ge=1, le=100_000)]
+Amount = Annotated[float, Field(ge=0, le=1e15)]
+Rate = Annotated[float, Field(ge=1e-12, le=1e15)]
+Mib = Annotated[int, Field(ge=1, le=10_000_000)]
+Part = Annotated[float, Field(ge=0, le=1)]
+SpreadCost = Annotated[float, Field(ge=0, le=100)]
+
+
+class Source(StrEnum):
+    """Weakest first."""
+
+    CATALOGUE = "catalogue"
+    SIMILAR = "similar"  # filled in from other profiles
+    STATED = "stated"  # the user's word, or the admin's
+    PLANNER = "planner"
+    HISTORY = "history"
+    MEASURED = "measured"
+
+
+class Key(NamedTuple):
+    """A profile is one user's, in one account. The site's own have neither."""
+
+    account: Text
+    user: Text
+    name: Text  # from `#FAIRPACK profile=`, or else made from the job's folder and name
+
+    def __str__(self) -> str:
+        return "/".join(self) if self.account else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """How fast one job ran in one setting."""
+
+    gpu_type: Text
+    rate: Rate  # of the whole job, in its own unit of work
+    gpus: Count = 1
+    nodes: Count = 1
+    partner: Text = ""  # the profile of the job that shared its GPU
+    source: Source = Source.MEASURED
+    job: Text = ""  # the rates of one job compare best; all the runs of a probe count as one job
+    series: Text = ""  # rates compare only within one, such as the tasks of an array
+    seconds: Amount = 0.0  # over which it was measured
+    peak_mem_mib: Mib | None = None
+    utilisation: Part | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """All that is stored for one profile, or what a probe or an import adds to it."""
+
+    key: Key
+    samples: Annotated[tuple[Sample, ...], Field(max_length=MOST_SAMPLES)] = ()  # oldest first
+    spread_cost: SpreadCost | None = None  # from a probe or an import
+    at_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A running job's report. Both totals are for this run, and leave out its warm-up."""
+
+    job: Text
+    restarts: int
+    work: Amount
+    seconds: Amount
+    peak_mem_mib: Mib | None = None
+    utilisation: Part | None = None
+    version: Literal[1] = 1
+
+
+class Finished(NamedTuple):
+    """A job that Slurm's accounting saw complete in one run, on whole GPUs of one type."""
+
+    key: Key
+    job: str
+    series: str  # the same for jobs that are likely to have done equal work
+    gpu_type: str
+    gpus: int
+    nodes: int
+    seconds: float
+    peak_mem_mib: int | None = None
+    utilisation: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Belief:
+    value: float
+    source: Source
+    error: float  # its confidence: one standard deviation, as a part of the value
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """One way of running."""
+
+    gpu_type: str
+    gpus: int = 1
+    nodes: int = 1
+    partner: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """What is believed of one profile."""
+
+    key: Key
+    speeds: dict[str, Belief]  # on every type, the fastest being 1
+    rates: tuple[tuple[Setting, Belief], ...] = ()  # in the job's own unit, where it has been timed alone
+    kept: tuple[tuple[Setting, Belief], ...] = ()  # the part of its speed that it keeps beside a partner
+    peak_mem_mib: Belief | None = None
+    utilisation: Belief | None = None
+    spread_cost: Belief | None = None
+    jobs: int = 0  # that it was learned from
+    at_s: float = 0.0
