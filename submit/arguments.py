@@ -30,7 +30,7 @@ _WITHOUT_VALUE = """
 """.split()  # noqa: SIM905
 
 OWN_PREFIX = "fp-"
-OWN_FLAGS = ("fp-dry-run", "fp-explain", "fp-help", "fp-movable")
+OWN_FLAGS = ("fp-dry-run", "fp-explain", "fp-help", "fp-movable", "fp-share")
 
 Option = tuple[str, str | None]  # its long name, and its value
 

@@ -53,6 +53,9 @@ def _caveats(plan: JobPlan) -> Iterator[str]:
     yield from (f"Not on {reason}." for reason in reasons(plan.ruled_out))
     if plan.named_type and len(plan.ranked) > 1:
         yield f"No controller is choosing types now, so the job asks for {plan.named_type}."
+    if plan.for_sharing:
+        ways = (f"{name} ({mib / 1024:.1f} GiB, speed {speed:.2f})" for name, mib, speed in plan.for_sharing)
+        yield f"On a shared GPU it runs one of {', '.join(ways)}."
     if plan.may_stray:
         yield "Nothing keeps the job off other GPU types; if there are any, name a type in its GPU request."
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.job import Strategy
 from slurm_plugin.model.table import Table
 from slurm_plugin.profiles.catalogue import describe
 from submit import site
 from submit.launchers import LAUNCHERS
 from submit.planner.frameworks import traits_of
+from submit.planner.leaner import strategies_for_sharing
 from submit.planner.memory import HEADROOM, room_gib
 from submit.planner.models import find_model
 from submit.planner.placing import Offer, Placing, place, splits_to_try
@@ -33,6 +35,7 @@ class JobPlan:
     ruled_out: Mapping[str, str]  # the reason, by type
     assumptions: Sequence[str] = ()  # what the user left unsaid, each with the option that says it
     may_stray: bool = False  # Slurm may start it on a type that it was not planned for
+    for_sharing: Sequence[Strategy] = ()  # the controller picks one if the job gets a partner
 
     @property
     def nodes(self) -> int:
@@ -54,8 +57,7 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
     problem = _problem(wishes, wishes.model, template, request.gpus, offers)
     unable = {offer.gpu_type: why for offer in offers if (why := _inability(offer, problem, wishes))}
     able = [offer for offer in offers if offer.gpu_type not in unable]
-    by_rule = table is not None and site.may_be_moved(table, options)
-    restarts = "requeue" in options or (by_rule if wishes.movable is None else wishes.movable)
+    restarts = "requeue" in options or site.may_be_moved(wishes.movable, table, options)
     placing = place(problem, able, splits, wishes.network_gbit or _USUAL_NETWORK_GBIT, one_form=restarts)
     unfit = [offer for offer in able if offer.gpu_type not in placing.ranked]
     ruled_out = unable | {offer.gpu_type: _misfit(offer, problem, placing) for offer in unfit}
@@ -68,6 +70,7 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
     if may_stray and table and writes_request:
         best = max(usable, key=lambda o: (o.free_gpus >= request.gpus, -placing.ranked[o.gpu_type][0].step_s))
         named_type, may_stray = best.gpu_type, False
+    may_share = request.gpus == 1 and site.may_share(wishes.share, table, options)
     return JobPlan(
         template,
         request.gpus,
@@ -79,6 +82,7 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
         ruled_out,
         assumptions=tuple(_assumptions(wishes, problem.training, request.gpus // placing.gpus_per_node)),
         may_stray=may_stray,
+        for_sharing=strategies_for_sharing(placing.ranked, problem.headroom) if may_share else (),
     )
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import jinja2
 import slurm_plugin
 from slurm_plugin.model.errors import FairpackError
 from submit.launchers import LAUNCHERS
+from submit.planner.leaner import name_of
 from submit.planner.search import Choice
 from submit.planning import JobPlan
 from submit.site import settings_file
@@ -75,18 +76,20 @@ def check_placeholders(command: Sequence[str], plan: JobPlan, wishes: Wishes) ->
 
 def _context(plan: JobPlan, wishes: Wishes) -> dict[str, Any]:
     base = _deepspeed_base(wishes)
-    frugal_first = sorted(plan.ranked.items(), key=lambda item: item[1][0].memory.peak_gib)
+    frugal_first = sorted(plan.ranked, key=lambda gpu_type: plan.ranked[gpu_type][0].memory.peak_gib)
     choices = [
         {
             "gpu_type": gpu_type,
-            "sharding": best.sharding,
-            "layout": best.layout,
-            "memory_gib": best.memory.peak_gib,
-            "step_s": best.step_s,
-            "variables": _variables(gpu_type, best, wishes),
-            "deepspeed_json": json.dumps(_deepspeed_config(base, best, wishes)),
+            "pattern": pattern,
+            "sharding": choice.sharding,
+            "layout": choice.layout,
+            "memory_gib": choice.memory.peak_gib,
+            "step_s": choice.step_s,
+            "variables": _variables(gpu_type, choice, wishes),
+            "deepspeed_json": json.dumps(_deepspeed_config(base, choice, wishes)),
         }
-        for gpu_type, (best, *_) in frugal_first
+        for gpu_type in frugal_first
+        for pattern, choice in _cases(plan, gpu_type)
     ]
     return {
         "template": plan.template,
@@ -100,10 +103,20 @@ def _context(plan: JobPlan, wishes: Wishes) -> dict[str, Any]:
         "catches_signal": LAUNCHERS[plan.template].catches_signal and wishes.signal == "USR1",
         "setup": wishes.setup,
         "assumptions": plan.assumptions,
+        "gpu_types": frugal_first,
         "choices": choices,
+        "leanest": plan.for_sharing[-1].name if len(plan.for_sharing) > 1 else None,
         "deepspeed_json": json.dumps(base),
         "helper": _HELPER.read_text().rstrip(),
     }
+
+
+def _cases(plan: JobPlan, gpu_type: str) -> Iterator[tuple[str, Choice]]:
+    """What the job may run on a type, each under a bash pattern for TYPE/STRATEGY."""
+    best, *others = plan.ranked[gpu_type]
+    offered = {strategy.name for strategy in plan.for_sharing}
+    yield from ((quote(f"{gpu_type}/{name_of(c)}"), c) for c in others if name_of(c) in offered)
+    yield f"{quote(gpu_type)}/*", best
 
 
 def _variables(gpu_type: str, choice: Choice, wishes: Wishes) -> dict[str, object]:

@@ -84,7 +84,10 @@ def with_predictions(wishes: Wishes, plan: JobPlan) -> Wishes:
     slowest_s = max(choices[0].step_s for choices in plan.ranked.values())
     speeds = tuple(f"{name}:{slowest_s / choices[0].step_s:.2f}" for name, choices in plan.ranked.items())
     return replace(
-        wishes, types=tuple(plan.ranked), speeds=wishes.speeds or (() if wishes.profile else speeds)
+        wishes,
+        types=tuple(plan.ranked),
+        speeds=wishes.speeds or (() if wishes.profile else speeds),
+        strategy=tuple(f"{name}:{mib}M:{speed:.2g}" for name, mib, speed in plan.for_sharing),
     )
 
 

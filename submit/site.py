@@ -46,10 +46,20 @@ def is_steering(table: Table) -> bool:
     return table.gives_types and time.time() < table.expires_s
 
 
-def may_be_moved(table: Table, options: Options) -> bool:
-    """By the admin's rule. The job's QoS is often a default, which only Slurm knows."""
-    by_qos = options["qos"] in table.movable_qos if "qos" in options else bool(table.movable_qos)
-    return by_qos or any(entry.name in table.movable_partitions for entry in _partitions(table, options))
+def may_be_moved(consent: bool | None, table: Table | None, options: Options) -> bool:
+    if consent is None and table:
+        return _is_under_rule(table.movable_partitions, table.movable_qos, table, options)
+    return bool(consent)
+
+
+def may_share(consent: bool | None, table: Table | None, options: Options) -> bool:
+    return bool(consent)
+
+
+def _is_under_rule(partitions: Sequence[str], qos: Sequence[str], table: Table, options: Options) -> bool:
+    """The job's QoS is often a default, which only Slurm knows."""
+    by_qos = options["qos"] in qos if "qos" in options else bool(qos)
+    return by_qos or any(entry.name in partitions for entry in _partitions(table, options))
 
 
 def offers_without_table(gpu_types: Sequence[str], gpus_per_node: int | None) -> list[Offer]:

@@ -84,6 +84,8 @@ def _check(line: CommandLine, script: Script, wishes: Wishes, asked: set[str]) -
         raise FairpackError("--wrap cannot be given with a script or a command.")
     if wishes.model is None and (idle := asked & PLANNING_KEYS - {"gpu-type"}):
         raise FairpackError(f"{min(idle)} means nothing without a model; give --fp-model too.")
+    if wishes.model and wishes.strategy:
+        raise FairpackError("With a model, the planner writes strategy itself; did you mean strategies?")
     if wishes.deepspeed_config and wishes.template != "deepspeed":
         raise FairpackError("deepspeed-config needs --fp-template deepspeed.")
     if wishes.movable and "no-requeue" in options_in_force(script.sbatch_line(), line):

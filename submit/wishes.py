@@ -9,6 +9,7 @@ from typing import Any
 
 from slurm_plugin.model.durations import parse_duration_s
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.job import Load
 from submit.arguments import Option
 from submit.launchers import LAUNCHERS
 from submit.planner.run import PRECISIONS
@@ -17,6 +18,7 @@ from submit.planner.search import STRATEGIES
 _NAME = r"[A-Za-z0-9_.+-]{1,64}"
 _NUMBER = r"(?:\d{1,9}\.?\d*|\.\d+)"
 _SIGNALS = {"HUP": "1", "INT": "2", "QUIT": "3", "USR1": "10", "USR2": "12", "ALRM": "14", "TERM": "15"}
+_ANSWERS = {True: "yes", False: "no", None: None}
 _MIB = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
 
@@ -59,6 +61,11 @@ _text = _matching(".+", "some text")
 _name = _matching(_NAME, "a name of letters, digits and _.+-")
 _count = _matching(r"[1-9]\d{0,7}", "a whole number above 0", int)
 _speed = _matching(rf"{_NAME}:{_NUMBER}(?:[eE][+-]?\d)?", "like a100:2.5,v100:1")
+_strategy = _matching(
+    rf"{_NAME}:{_NUMBER}(?i:[KMGT](?:I?B)?):{_NUMBER}",
+    "like plain:30G:1,lean:12G:0.8 (what your code supports goes in --fp-strategies)",
+)
+_fraction = _matching(r"\d{1,2}(?:\.\d*)?|\.\d+|100", "a number from 0 to 100, such as 0.3")
 _percent = _matching(r"\d{1,2}%?", "a percentage from 0 to 99", lambda text: int(text.rstrip("%")))
 _yes_or_no = _matching("(?i:yes|no|true|false|1|0)", "yes or no", lambda text: text[0] in "yYtT1")
 
@@ -113,6 +120,14 @@ class Wishes:
     )
     signal: str | None = _wish("NAME", signal_name, "The signal that tells it to save before a move.")
     grace: int | None = _wish("SECONDS", _seconds, "How long saving takes.")
+    share: bool | None = _wish("", _yes_or_no, "It may share its one GPU with another job. Also =no.")
+    strategy: tuple[str, ...] = _wish(
+        "LIST", _list_of(_strategy), "Your script's own ways to run on a shared GPU, as NAME:MEM:SPEED.", ()
+    )
+    spread_cost: str | None = _wish(
+        "FRACTION", _fraction, "0.3 if it takes 30% longer on several machines than on one."
+    )
+    load: str | None = _wish("NAME", _one_of(*Load), f"What it leans on, of {', '.join(Load)}.")
 
     explain: bool = _wish("", _yes_or_no, "Show the ranked choices, and submit nothing.", False)
     dry_run: bool = _wish("", _yes_or_no, "Print the script, and submit nothing.", False)
@@ -125,16 +140,23 @@ class Wishes:
             "types": ",".join(self.types),
             "speeds": ",".join(self.speeds),
             "gpu-mem": self.gpu_mem and _size(self.gpu_mem),
-            "movable": {True: "yes", False: "no", None: None}[self.movable],
+            "movable": _ANSWERS[self.movable],
             "signal": self.signal,
             "grace": self.grace,
+            "share": _ANSWERS[self.share],
+            "strategy": ",".join(self.strategy),
+            "spread-cost": self.spread_cost,
+            "load": self.load,
         }
         given = [f"{key}={value}" for key, value in words.items() if value not in (None, "")]
         return " ".join(["#FAIRPACK", *given]) if given else ""
 
 
 KEYS = {wish.name.replace("_", "-"): wish for wish in fields(Wishes)}
-PLUGIN_KEYS = frozenset({"profile", "types", "speeds", "gpu-mem", "movable", "signal", "grace"})
+PLUGIN_KEYS = frozenset(
+    {"profile", "types", "speeds", "gpu-mem", "movable", "signal", "grace"}
+    | {"share", "strategy", "spread-cost", "load"}
+)
 TEMPLATE_KEYS = frozenset({"template", "setup", "deepspeed-config"})
 SHOWING_KEYS = frozenset({"explain", "dry-run", "help"})
 PLANNING_KEYS = frozenset(KEYS) - PLUGIN_KEYS - TEMPLATE_KEYS - SHOWING_KEYS
