@@ -29,14 +29,14 @@ class Source(StrEnum):
 
 
 class Key(NamedTuple):
-    """A profile is one user's, in one account. The site's own have neither."""
+    """One user's profile in one account. A probe's has no account, and the site's no user either."""
 
     account: Text
     user: Text
     name: Text  # from `#FAIRPACK profile=`, or else made from the job's folder and name
 
     def __str__(self) -> str:
-        return "/".join(self) if self.account else self.name
+        return "/".join(self) if self.user or self.account else self.name
 
 
 @dataclass(frozen=True, slots=True)

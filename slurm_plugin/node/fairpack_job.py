@@ -10,7 +10,7 @@ import re
 import signal
 import sys
 import time
-from typing import Any, Callable, Iterable, Iterator, NamedTuple, TypeVar  # noqa: UP035
+from typing import Callable, Iterable, Iterator, NamedTuple, TypeVar  # noqa: UP035
 
 _Batch = TypeVar("_Batch")
 _CUDA_CONTEXT_MIB = 600  # what a process holds on a GPU besides PyTorch's own pool
@@ -60,17 +60,28 @@ def progress(work: float = 1) -> None:
 
 
 def batches(loader: Iterable[_Batch]) -> Iterator[_Batch]:
-    """The loader's batches. When a probe asks for synthetic data, its first batch over and over."""
+    """The loader's batches. When a probe asks for synthetic data, its first batch without end."""
     if not wants_synthetic_data():
         yield from loader
         return
     for first in itertools.islice(loader, 1):
-        yield from itertools.repeat(first, len(loader) if hasattr(loader, "__len__") else sys.maxsize)  # type: ignore[arg-type]
+        yield from itertools.repeat(first)
 
 
 def wants_synthetic_data() -> bool:
     """Whether `fairpack profile --stalls` is timing this run without its input pipeline."""
-    return os.environ.get("FAIRPACK_SYNTHETIC") == "1"
+    is_wanted = os.environ.get("FAIRPACK_SYNTHETIC") == "1"
+    if is_wanted:
+        trace("asked", ".synthetic")  # or the probe could not tell that the job has obeyed
+    return is_wanted
+
+
+def trace(line: str, suffix: str = "") -> None:
+    """Under `fairpack profile`, add a line to one of the probe's files."""
+    path = os.environ.get("FAIRPACK_TRACE")
+    if path and path != os.devnull:
+        with contextlib.suppress(OSError), pathlib.Path(path + suffix).open("a") as file:
+            file.write(line + "\n")
 
 
 class Reporter:
@@ -111,6 +122,10 @@ class _Meter:
         self._utilisations: list[float] = []
 
     def add(self, work: float) -> None:
+        if os.environ.get("FAIRPACK_TRACE"):
+            self._work += work
+            trace(f"{time.time()} {float(self._work)} {_peak_mem_mib()}")
+            return
         now_s = time.monotonic()
         self._first_s = self._first_s or now_s
         if self._start_s:
@@ -123,15 +138,22 @@ class _Meter:
             atexit.register(self._write)
 
     def _write(self) -> None:
-        gpu_use = {}
-        with contextlib.suppress(Exception):  # no PyTorch, no GPU, or no NVML for the second figure
-            cuda: Any = sys.modules["torch"].cuda
-            if cuda.is_initialized():
-                peak_bytes = max(map(cuda.max_memory_reserved, range(cuda.device_count())))
-                gpu_use["peak_mem_mib"] = peak_bytes // 2**20 + _CUDA_CONTEXT_MIB
-                self._utilisations.append(cuda.utilization() / 100)
+        gpu_use: dict[str, float] = {}
+        if peak_mem_mib := _peak_mem_mib():
+            gpu_use["peak_mem_mib"] = peak_mem_mib
+            with contextlib.suppress(Exception):  # it needs NVML's Python package
+                self._utilisations.append(sys.modules["torch"].cuda.utilization() / 100)
                 gpu_use["utilisation"] = sum(self._utilisations) / len(self._utilisations)
         self._reporter.write(self._work, self._seconds, **gpu_use)
+
+
+def _peak_mem_mib() -> int:
+    """0 unless PyTorch is using a GPU."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if not (cuda and cuda.is_initialized()):
+        return 0
+    peak_bytes: int = max(map(cuda.max_memory_reserved, range(cuda.device_count())))
+    return peak_bytes // 2**20 + _CUDA_CONTEXT_MIB
 
 
 def _reports_folder() -> pathlib.Path:
