@@ -1,0 +1,23 @@
+"""What `fairpack node` does on a compute node. Each node reads these from its own copy of the file."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from slurm_plugin.model.settings.section import Section
+
+
+class Mps(Section):
+    enable: bool = False
+    """Run CUDA MPS for jobs that share a GPU. Without it they take turns on the GPU."""
+
+
+class Bandwidth(Section):
+    enable: bool = False
+    """Ration a node's link between jobs' tasks while they saturate it."""
+    interface: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,15}$")] | None = None
+    """The link that jobs use. Unset, the one with the default route."""
+    link_mbit: Annotated[float, Field(ge=1, le=1e6)] | None = None
+    """What the link really carries, in Mbit/s. Unset, the speed that it reports."""
+    favoured_share: Annotated[float, Field(ge=0.5, le=0.95)] = 0.9
+    """The part of the link that the favoured task is guaranteed. Either side may borrow what is unused."""
