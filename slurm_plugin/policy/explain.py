@@ -28,6 +28,7 @@ _EXEMPTIONS = {
     Exemption.SEVERAL_TYPES: "it asks for several GPU types at once",
     Exemption.UNTYPED_NODES: "it may use GPUs that have no type",
     Exemption.UNUSUAL_REQUEST: "its request has a form that cannot safely be rewritten",
+    Exemption.NO_GPUS: "it asks for no GPU",
 }
 
 

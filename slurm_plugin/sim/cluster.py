@@ -5,13 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.errors import ClusterError
-from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Request, State, Steering
+from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Place, Request, State, Steering, Traits
 from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.sim.scenario import JobSpec
-from slurm_plugin.sim.slurmctld import Record, Slurmctld
+from slurm_plugin.sim.record import Record
+from slurm_plugin.sim.scenario import JobSpec, NodeSpec, types_large_enough
+from slurm_plugin.sim.slurmctld import Slurmctld
 
 PARTITION = "gpu"
+# A scenario says which pairs fit by listing them, so memory must never be what rules one out.
+GPU_MIB, JOB_MIB = 16384, 1024
 
 
 class SimulatedCluster:
@@ -22,21 +25,24 @@ class SimulatedCluster:
         self._accounts = {job.account: Account(job.account) for job in scenario.jobs} | dict(
             scenario.accounts
         )
-        self._gpu_types = {gpu_type: GpuType(gpu_type) for gpu_type in slurm.free}
+        self._gpu_types = {gpu_type: GpuType(gpu_type, memory_mib=GPU_MIB) for gpu_type in slurm.free}
         self._shapes = Counter((node.gpu_type, node.gpus) for node in scenario.nodes)
         # Most of a snapshot is as it was in the last one.
         self._jobs: dict[str, tuple[int, int, Job]] = {}
-        self._nodes: dict[tuple[str, int], Node] = {}
+        self._nodes: dict[tuple[object, ...], Node] = {}
 
-    def plugin_type(self, spec: JobSpec) -> str | None:
-        """What job_submit gives a batch job: the fastest type that it fits."""
+    def at_submission(self, spec: JobSpec) -> Steering:
+        """What the plugin does to a batch job."""
+        cost, rules = self._slurm.scenario.spread_costs.get(spec.profile, 0.0), self._settings.consolidation
+        could_span = spec.gpus > 1 and (spec.spreads or spec.nodes > 1)
+        is_deferred = self._settings.enable.consolidation and could_span and cost >= rules.least_spread_cost
+        return Steering(self._fastest_type(spec), spec.time_limit_s, place=Place(is_deferred=is_deferred))
+
+    def _fastest_type(self, spec: JobSpec) -> str | None:
         if spec.named_type or not self._settings.enable.gres_edits:
             return spec.named_type
         speeds = self._settings.profiles[spec.profile].speeds
-        large_enough: Counter[str] = Counter()
-        for (gpu_type, gpus), nodes in self._shapes.items():
-            large_enough[gpu_type] += nodes * (gpus * spec.nodes >= spec.gpus)
-        fitting = (u for u in speeds if speeds[u] and large_enough[u] >= spec.nodes)
+        fitting = (u for u in types_large_enough(spec, self._shapes) if speeds.get(u))
         return min(fitting, key=lambda gpu_type: (-speeds[gpu_type], gpu_type), default=None)
 
     def read(self) -> Snapshot:
@@ -44,11 +50,12 @@ class SimulatedCluster:
         return Snapshot(
             now_s=slurm.now_s,
             gpu_types=self._gpu_types,
-            nodes=tuple(self._node(n.name, n.gpu_type, n.gpus) for n in slurm.scenario.nodes),
+            nodes=tuple(map(self._node, slurm.scenario.nodes)),
             partitions=self._partitions,
             accounts=self._accounts,
             jobs=tuple(map(self._job, (*slurm.running.values(), *slurm.pending.values()))),
             limits=self.read_limits(),
+            pair_speeds=slurm.scenario.believed_pair_speeds or slurm.scenario.pair_speeds,
         )
 
     def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
@@ -69,11 +76,15 @@ class SimulatedCluster:
             self._slurm.version += 1
 
     def steer(self, job: Job, steering: Steering) -> None:
-        record = self._pending(job)
+        record = self._slurm.running.get(job.id)
+        if not record or steering._replace(time_limit_s=None) != record.steering._replace(time_limit_s=None):
+            record = self._pending(job)
         if steering.gpu_type not in (None, *record.types):
             raise ClusterError(f"Job {job.id} cannot run on {steering.gpu_type}.")
         record.steering = steering
         self._slurm.touch(record)
+        if record.nodes:
+            self._slurm.foresee_ends([record])
 
     def signal(self, job: Job, signal_name: str) -> None:
         raise ClusterError(f"Job {job.id} has no trap for {signal_name}, which would kill it.")
@@ -96,11 +107,20 @@ class SimulatedCluster:
             raise ClusterError(f"Job {job.id} is no longer pending execution.")
         return self._slurm.pending[job.id]
 
-    def _node(self, name: str, gpu_type: str, gpus: int) -> Node:
-        free_gpus = self._slurm.free[gpu_type][name]
-        if (name, free_gpus) not in self._nodes:
-            self._nodes[name, free_gpus] = Node(name, {gpu_type: gpus}, {gpu_type: free_gpus})
-        return self._nodes[name, free_gpus]
+    def _node(self, spec: NodeSpec) -> Node:
+        free_gpus, devices = self._slurm.free[spec.gpu_type][spec.name], self._slurm.devices
+        free_shards = devices.free_shards[spec.name] if devices else ()
+        state = spec.name, free_gpus, free_shards
+        if state not in self._nodes:
+            self._nodes[state] = Node(
+                spec.name,
+                {spec.gpu_type: spec.gpus},
+                {spec.gpu_type: free_gpus},
+                shards_per_gpu=devices.shards_per_gpu if devices else 0,
+                free_shards=free_shards,
+                rack=spec.rack,
+            )
+        return self._nodes[state]
 
     def _job(self, record: Record) -> Job:
         spec = record.spec
@@ -112,26 +132,40 @@ class SimulatedCluster:
         job = Job(
             id=spec.id,
             account=spec.account,
-            request=Request(
-                spec.gpus,
-                spec.nodes,
-                spec.nodes,
-                record.gpus_per_node,
-                partitions=(PARTITION,),
-                named_type=spec.named_type,
-            ),
+            request=_request(spec),
             steering=record.steering,
             asked_limit_s=spec.time_limit_s,
             state=State.RUNNING if record.nodes else State.PENDING,
             qos=self._settings.limits.qos_prefix + spec.account,
-            directives=Directives(spec.profile, movable=spec.movable_rank < self._movable_fraction),
+            directives=Directives(
+                spec.profile,
+                gpu_mem_mib=JOB_MIB,
+                movable=spec.movable_rank < self._movable_fraction,
+                share=True,
+                spread_cost=self._slurm.scenario.spread_costs.get(spec.profile),
+            ),
+            traits=Traits(spec.profile),
             obstacle=Obstacle.HELD if record.is_held else None,
             priority=0 if record.is_held else self._slurm.priority(record),
             eligible_s=record.eligible_s,
             start_s=record.start_s if record.nodes else None,
             restarts=record.restarts,
             ran_on=record.ran_on if record.restarts else None,
-            holdings=tuple(Holding(node, record.ran_on, record.gpus_per_node) for node in record.nodes),
+            holdings=_holdings(record),
         )
         self._jobs[spec.id] = record.version, base, job
         return job
+
+
+def _request(spec: JobSpec) -> Request:
+    shape = (1, None, None) if spec.spreads else (spec.nodes, spec.nodes, spec.gpus // spec.nodes)
+    return Request(spec.gpus, *shape, partitions=(PARTITION,), named_type=spec.named_type)
+
+
+def _holdings(record: Record) -> tuple[Holding, ...]:
+    shards = record.steering.seat.shards if record.steering.seat else 0
+    device = record.device if record.spec.gpus == 1 else None
+    return tuple(
+        Holding(node, record.ran_on, gpus, shards=shards, device=device)
+        for node, gpus in record.nodes.items()
+    )

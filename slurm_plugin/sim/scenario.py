@@ -1,9 +1,10 @@
 """A cluster and a workload to simulate."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from slurm_plugin.model.cluster import Account
+from slurm_plugin.model.cluster import Account, PairSpeeds
 
 Speeds = Mapping[str, Mapping[str, float]]  # by profile, then GPU type; a missing type cannot run it
 
@@ -13,11 +14,12 @@ class NodeSpec:
     name: str
     gpu_type: str
     gpus: int
+    rack: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """It takes `gpus / nodes` GPUs on each of `nodes` nodes of one type."""
+    """It takes `gpus / nodes` GPUs on each of `nodes` nodes of one type, unless it spreads."""
 
     id: str
     arrival_s: float
@@ -29,6 +31,15 @@ class JobSpec:
     time_limit_s: int
     movable_rank: float = 1.0  # it is movable when this is below the movable fraction
     named_type: str | None = None
+    spreads: bool = False  # as with a bare --gpus: any split over any number of nodes
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """Between racks. These are assumptions: nobody has published measurements."""
+
+    rack_factor: float = 2.0  # how many times its spread cost a job pays when it spans racks
+    jobs_per_uplink: float = 2.0  # more such jobs than this share a rack's uplink, and pay in proportion
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +50,10 @@ class Scenario:
     believed_speeds: Speeds | None = None  # what fairpack is told, where that is not the truth
     accounts: Mapping[str, Account] = field(default_factory=dict)  # one not listed has one share
     type_order: tuple[str, ...] = ()  # stock's node weights, first to last; by default from the speeds
+    pair_speeds: PairSpeeds = field(default_factory=dict)  # a pair that is missing does not fit
+    believed_pair_speeds: PairSpeeds | None = None
+    spread_costs: Mapping[str, float] = field(default_factory=dict)  # by profile
+    links: Links = Links()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +69,7 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """A stretch in which a job stayed where it was."""
+    """A stretch in which a job stayed where it was, with the same partner."""
 
     job_id: str
     start_s: float
@@ -62,3 +77,12 @@ class Run:
     nodes: tuple[str, ...]
     gpu_type: str
     restart: bool
+    partner_id: str = ""
+
+
+def types_large_enough(job: JobSpec, shapes: Mapping[tuple[str, int], int]) -> list[str]:
+    """`shapes` counts the nodes of each GPU type and size."""
+    room: Counter[str] = Counter()
+    for (gpu_type, gpus), nodes in shapes.items():
+        room[gpu_type] += nodes * (gpus if job.spreads else gpus * job.nodes >= job.gpus)
+    return [gpu_type for gpu_type in room if room[gpu_type] >= (job.gpus if job.spreads else job.nodes)]

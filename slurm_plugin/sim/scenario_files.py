@@ -4,11 +4,12 @@ import csv
 import io
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from slurm_plugin.model.cluster import PairSpeeds
 from slurm_plugin.model.errors import FairpackError
-from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Run, Scenario, Speeds
+from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
 from slurm_plugin.sim.sheets import Row, read_rows
 
 JOB_COLUMNS = (
@@ -39,13 +40,14 @@ def load_scenario(folder: Path) -> Scenario:
             raise row.error(f"job {job.id} is listed twice")
         if job.profile not in speeds:
             raise row.error(f'speeds.csv gives no speed for the profile "{job.profile}"')
-        if not _fits(job, shapes, speeds):
-            shape = f"{job.nodes} x {job.gpus // job.nodes} GPUs"
+        if not any(map(speeds[job.profile].get, types_large_enough(job, shapes))):
+            shape = f"{job.gpus} GPUs" if job.spreads else f"{job.nodes} x {job.gpus // job.nodes} GPUs"
             raise row.error(f"job {job.id} needs {shape}, and no type that it can run on has them")
         jobs[job.id] = job
     if not jobs:
         raise FairpackError(f"{folder / 'jobs.csv'} lists no job.")
-    return Scenario(nodes, tuple(jobs.values()), speeds)
+    pair_speeds, spread_costs = _pair_speeds(folder / "pairs.csv"), _spread_costs(folder / "spread.csv")
+    return Scenario(nodes, tuple(jobs.values()), speeds, pair_speeds=pair_speeds, spread_costs=spread_costs)
 
 
 def runs_csv(runs: Iterable[Run]) -> str:
@@ -53,9 +55,8 @@ def runs_csv(runs: Iterable[Run]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("job_id", "start_s", "end_s", "nodes", "partner", "restart"))
     for run in sorted(runs, key=lambda run: run.start_s):
-        writer.writerow(
-            (run.job_id, f"{run.start_s:.6f}", f"{run.end_s:.6f}", " ".join(run.nodes), "", int(run.restart))
-        )
+        times = f"{run.start_s:.6f}", f"{run.end_s:.6f}"
+        writer.writerow((run.job_id, *times, " ".join(run.nodes), run.partner_id, int(run.restart)))
     return text.getvalue()
 
 
@@ -65,7 +66,9 @@ def load_nodes(path: Path) -> tuple[NodeSpec, ...]:
         name = _identifier(row, "node")
         if name in nodes:
             raise row.error(f"node {name} is listed twice")
-        nodes[name] = NodeSpec(name, row.text("gpu_type").lower(), row.count("gpus"))
+        nodes[name] = NodeSpec(
+            name, row.text("gpu_type").lower(), row.count("gpus"), row.cells.get("rack") or None
+        )
     if not nodes:
         raise FairpackError(f"{path} lists no node.")
     return tuple(nodes.values())
@@ -81,17 +84,44 @@ def _speeds(path: Path) -> Speeds:
     return speeds
 
 
+def _pair_speeds(path: Path) -> PairSpeeds:
+    pairs: dict[str, dict[str, dict[str, float]]] = {}
+    for row in _optional_rows(path, ("gpu_type", "profile", "partner_profile", "speed_kept")):
+        beside = pairs.setdefault(row.text("gpu_type").lower(), {}).setdefault(row.text("profile"), {})
+        if row.text("partner_profile") in beside:
+            raise row.error("this pair is listed twice for its GPU type")
+        if row.number("speed_kept") > 1:
+            raise row.error(f"speed_kept is {row.text('speed_kept')}, but must be from 0 to 1")
+        beside[row.text("partner_profile")] = row.number("speed_kept")
+    return pairs
+
+
+def _spread_costs(path: Path) -> dict[str, float]:
+    costs = {}
+    for row in _optional_rows(path, ("profile", "spread_cost")):
+        if row.text("profile") in costs:
+            raise row.error(f"{row.text('profile')} already has a spread cost")
+        costs[row.text("profile")] = row.number("spread_cost")
+    return costs
+
+
+def _optional_rows(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
+    return read_rows(path, columns) if path.exists() else iter(())
+
+
 def _job(row: Row) -> JobSpec:
+    spreads = row.text("nodes").lower() == "any"
     job = JobSpec(
         id=_identifier(row, "job_id"),
         arrival_s=row.number("arrival_s"),
         account=row.text("account"),
         gpus=row.count("gpus"),
-        nodes=row.count("nodes"),
+        nodes=1 if spreads else row.count("nodes"),
         profile=row.text("profile"),
         duration_s=row.number("duration_s"),
         time_limit_s=math.ceil(row.number("time_limit_s", least=1)),
         movable_rank=row.number("movable_rank"),
+        spreads=spreads,
     )
     if job.gpus % job.nodes:
         raise row.error(f"{job.gpus} GPUs do not divide evenly over {job.nodes} nodes")
@@ -106,11 +136,3 @@ def _identifier(row: Row, column: str) -> str:
     if not name[0].isalnum() or len(name.split()) > 1:
         raise row.error(f'{column} is "{name[:40]}", but must be one word that begins with a letter or digit')
     return name
-
-
-def _fits(job: JobSpec, shapes: Counter[tuple[str, int]], speeds: Speeds) -> bool:
-    large_enough: Counter[str] = Counter()
-    for (gpu_type, gpus), nodes in shapes.items():
-        if speeds[job.profile].get(gpu_type) and gpus * job.nodes >= job.gpus:
-            large_enough[gpu_type] += nodes
-    return max(large_enough.values(), default=0) >= job.nodes

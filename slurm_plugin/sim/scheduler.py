@@ -1,9 +1,11 @@
 """Slurm's two schedulers: the main pass, and backfill."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from slurm_plugin.sim.slurmctld import Record, Slurmctld
+from slurm_plugin.sim.record import Record
+from slurm_plugin.sim.selection import select
+from slurm_plugin.sim.slurmctld import Slurmctld
 
 
 class _Promise(NamedTuple):
@@ -27,7 +29,8 @@ def backfill(slurm: Slurmctld) -> None:
     for record, types in _runnable(slurm):
         limit_end_s = slurm.now_s + (record.steering.time_limit_s or float("inf"))
         kept = tuple(promise.nodes for promise in promises.values() if limit_end_s > promise.from_s)
-        attempt = record.spec.gpus, record.spec.nodes, types, kept
+        spec, steering = record.spec, record.steering
+        attempt = spec.gpus, spec.nodes, spec.spreads, steering.place, steering.seat, types, kept
         if attempt not in refused and _start(slurm, record, types, frozenset[str]().union(*kept)):
             continue
         refused.add(attempt)
@@ -38,43 +41,46 @@ def backfill(slurm: Slurmctld) -> None:
 
 def _runnable(slurm: Slurmctld) -> Iterator[tuple[Record, tuple[str, ...]]]:
     """Each job that no hold or limit stops, with the types that it may take, while any GPU is free."""
-    if not slurm.free_total.total():
+    if not slurm.free_total.total() and not any(record.steering.seat for record in slurm.pending.values()):
         return
     for record in sorted(slurm.pending.values(), key=lambda record: (-slurm.priority(record), record.number)):
-        if record.is_held:
+        if record.is_held or record.steering.place.is_deferred:
             continue
         asked, account = record.steering.gpu_type, record.spec.account
-        if asked is None:  # A typed limit does not bind an untyped request.
+        if asked is None:  # A typed limit binds neither an untyped request nor shards.
             yield record, record.types
-        elif slurm.used[account, asked] + record.spec.gpus <= slurm.limits.get(account, {}).get(asked, 1e9):
+        elif record.steering.seat or (
+            slurm.used[account, asked] + record.spec.gpus <= slurm.limits.get(account, {}).get(asked, 1e9)
+        ):
             yield record, (asked,)
 
 
 def _start(slurm: Slurmctld, record: Record, types: Collection[str], kept: Collection[str]) -> bool:
     for gpu_type in types:
-        if slurm.free_total[gpu_type] >= record.spec.gpus and (
-            nodes := _best_fit(record, slurm.free[gpu_type], kept)
-        ):
+        free = slurm.free[gpu_type]
+        if record.steering.seat and slurm.devices:
+            free = {node: int(slurm.devices.first_fit(node, record) is not None) for node in free}
+        elif slurm.free_total[gpu_type] < record.spec.gpus:
+            continue
+        if nodes := select(record, free, slurm.network.rack_of, kept):
             slurm.start(record, gpu_type, nodes)
             return True
     return False
 
 
-def _best_fit(record: Record, free: Mapping[str, int], kept: Collection[str] = ()) -> list[str]:
-    gpus = record.gpus_per_node
-    fitting = sorted((left, node) for node, left in free.items() if left >= gpus and node not in kept)
-    return [node for _, node in fitting[: record.spec.nodes]] if len(fitting) >= record.spec.nodes else []
-
-
 def _promise(slurm: Slurmctld, record: Record, types: Collection[str]) -> _Promise:
     free = {gpu_type: dict(slurm.free[gpu_type]) for gpu_type in types}
     rivals = (other for other in slurm.running.values() if other.ran_on in free)
+    gone = set()
     for other in sorted(rivals, key=lambda other: (other.limit_end_s, other.spec.id)):
+        gone.add(other)
+        if other.partner and other.partner not in gone:
+            continue
         room = free[other.ran_on]
-        for node in other.nodes:
-            room[node] += other.gpus_per_node
-        if any(room[node] >= record.gpus_per_node for node in other.nodes) and (
-            nodes := _best_fit(record, room)
+        for node, gpus in other.nodes.items():
+            room[node] += gpus
+        if any(room[node] >= record.least_gpus_per_node for node in other.nodes) and (
+            nodes := select(record, room, slurm.network.rack_of)
         ):
             return _Promise(other.limit_end_s, frozenset(nodes))
     return _Promise(float("inf"), frozenset())

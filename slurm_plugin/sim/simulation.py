@@ -9,6 +9,7 @@ from typing import Literal
 from slurm_plugin.controller.cycle import CycleResult, run_cycle
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.job import Steering
 from slurm_plugin.model.settings import Profile, Settings
 from slurm_plugin.sim.cluster import SimulatedCluster
 from slurm_plugin.sim.scenario import Run, Scenario, Timing
@@ -45,7 +46,8 @@ def simulate(
     on_cycle: Callable[[CycleResult], None] = lambda cycle: None,
     on_progress: Callable[[int], None] = lambda jobs_ended: None,
 ) -> History:
-    timing, slurm, history = setup.timing, Slurmctld(scenario, setup.timing), History()
+    timing, history = setup.timing, History()
+    slurm = Slurmctld(scenario, timing, has_shards=setup.settings.enable.packing)
     arrivals = deque(sorted(scenario.jobs, key=lambda job: job.arrival_s))
     seen_by_main = seen_by_backfill = 0
     with Store() as store:
@@ -68,7 +70,8 @@ def simulate(
             slurm.end_due_jobs()
             while arrivals and arrivals[0].arrival_s <= now_s:
                 spec = arrivals.popleft()
-                slurm.submit(spec, controller.cluster.plugin_type(spec) if controller else spec.named_type)
+                as_asked = Steering(spec.named_type, spec.time_limit_s)
+                slurm.submit(spec, controller.cluster.at_submission(spec) if controller else as_asked)
             if now_s == next_priority_s:
                 slurm.recalculate_priorities()
                 next_priority_s += timing.priority_s

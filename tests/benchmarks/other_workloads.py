@@ -84,7 +84,7 @@ def save(scenario, folder):
     folder.mkdir()
     speeds = [(name, u, speed) for name, by_type in scenario.speeds.items() for u, speed in by_type.items()]
     for name, table in {
-        "cluster": [("node", "gpu_type", "gpus"), *map(astuple, scenario.nodes)],
+        "cluster": [("node", "gpu_type", "gpus"), *(astuple(node)[:3] for node in scenario.nodes)],
         "jobs": [JOB_COLUMNS, *(astuple(job)[: len(JOB_COLUMNS)] for job in scenario.jobs)],
         "speeds": [("profile", "gpu_type", "speed"), *speeds],
     }.items():

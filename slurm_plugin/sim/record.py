@@ -1,0 +1,39 @@
+"""One job as slurmctld holds it, with its true progress."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from slurm_plugin.model.job import Steering
+from slurm_plugin.sim.scenario import JobSpec
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    spec: JobSpec
+    number: int  # in order of submission, which breaks ties in priority
+    types: tuple[str, ...]  # those that it can run on, in the cluster's one order
+    steering: Steering
+    work_left_s: float  # as of `working_from_s`
+    eligible_s: float
+    is_held: bool = False
+    restarts: int = 0
+    version: int = 0  # goes up with every change
+
+    nodes: Mapping[str, int] = field(default_factory=dict)  # its GPUs on each, while it runs
+    ran_on: str = ""
+    device: int | None = None
+    partner: "Record | None" = None
+    start_s: float = 0.0
+    stretch_s: float = 0.0  # since when its partner has been the same
+    working_from_s: float = 0.0  # since when its speed has been the same, and it has not been starting up
+    speed: float = 0.0
+    end_s: float = math.inf
+
+    @property
+    def least_gpus_per_node(self) -> int:
+        return 1 if self.spec.spreads else self.spec.gpus // self.spec.nodes
+
+    @property
+    def limit_end_s(self) -> float:
+        return self.start_s + (self.steering.time_limit_s or math.inf)
