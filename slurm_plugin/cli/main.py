@@ -24,6 +24,7 @@ COMMANDS = {
     "pause": "steer",
     "resume": "steer",
     "release": "steer",
+    "node": "node",
     "simulate": "simulating",
     "replay": "replaying",
     "demo": "simulating",

@@ -1,5 +1,6 @@
 """A GPU job: what its owner asked for, what fairpack has set, and what it holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -80,6 +81,7 @@ class Directives(NamedTuple):
     strategies: tuple[Strategy, ...] = ()  # alone on a GPU, it runs the first
     spread_cost: float | None = None  # 0.3 if it takes 30% longer on several machines than on one
     load: Load | None = None
+    planned: bool = False  # its speeds are the planner's estimate
 
 
 NO_DIRECTIVES = Directives()
@@ -148,6 +150,9 @@ class Native(NamedTuple):
     partitions: tuple[str, ...] = ()  # all that it lists, usable or not
     truncated_logs: tuple[tuple[str, str], ...] = ()  # such as ("StdOut", path), if a restart would empty it
     unlisted_tasks: str = ""  # the ids behind `more_tasks`, such as "7-99"
+    other_gres: str = ""  # its TresPerNode, if that asks for no GPU
+    excluded_nodes: str = ""  # its owner's --exclude
+    partition_nodes: str = ""  # all in its partitions, while packing or placing is on
 
 
 NO_NATIVE = Native()
@@ -164,6 +169,7 @@ class Job:
     user: str = ""
     qos: str = ""
     name: str = ""
+    work_dir: str = ""
     directives: Directives = NO_DIRECTIVES
     traits: Traits = NO_TRAITS
     obstacle: Obstacle | None = None
@@ -181,3 +187,15 @@ class Job:
     holdings: tuple[Holding, ...] = ()
     more_tasks: int = 0  # further tasks of its array, in the same state, that are not listed singly
     native: Native = NO_NATIVE
+
+
+def partners(jobs: Iterable[Job]) -> dict[str, Job]:
+    """For each job that shares its GPU, by its id, the other."""
+    first_on: dict[tuple[str, int], Job] = {}
+    found = {}
+    for job in jobs:
+        if job.holdings and (part := job.holdings[0]).shards and part.device is not None:
+            first = first_on.setdefault((part.node, part.device), job)
+            if first is not job:
+                found[job.id], found[first.id] = first, job
+    return found

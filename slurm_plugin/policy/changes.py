@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from slurm_plugin.model.job import Job, State, Steering
+from slurm_plugin.model.job import Job, Place, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 from slurm_plugin.policy.limits import limit_changes
 from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.ordering import site_factors
 from slurm_plugin.policy.outsiders import overdue, types_wanted
 from slurm_plugin.policy.reasons import requeue_reason, turn_reason
-from slurm_plugin.policy.schedule import Schedule, Step
+from slurm_plugin.policy.schedule import Schedule, Step, Turn
 
 
 def changes(schedule: Schedule) -> tuple[list[Action], int]:
@@ -20,6 +20,7 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
     limits = limit_changes(schedule, types) if schedule.settings.enable.limits else []
     edits = list(_edits(schedule, steerings))
     pressing: list[Action] = [
+        *_longer_limits(schedule),
         *filter(_is_raise, limits),
         *(e for e in edits if e.job_id in schedule.placements),
     ]
@@ -45,16 +46,27 @@ def _steerings(schedule: Schedule) -> dict[str, Steering]:
     """For each job that waits, or will."""
     unordered = {gpu_type for job in overdue(schedule) for gpu_type in types_wanted(schedule, job)}
     turns = (turn for turn in schedule.turns.values() if turn.option.gpu_type not in unordered)
-    line = [turn.candidate.job for turn in turns if turn.step is not Step.YIELD]
+    # A pair goes first, or a job that wants any whole GPU could take the very one that it was planned on.
+    line = [t.candidate.job for t in sorted(turns, key=lambda t: not t.seat) if t.step is not Step.YIELD]
     waiting = schedule.demand.waiting
     factors = site_factors(line, [c.job for c in waiting]) if schedule.settings.enable.ordering else {}
     steerings = {
-        job_id: _steering(schedule, turn.candidate.job, turn.option, factors.get(job_id, 0))
-        for job_id, turn in schedule.turns.items()
+        job_id: _in_turn(schedule, turn, factors.get(job_id, 0)) for job_id, turn in schedule.turns.items()
     }
     return steerings | {
         c.job.id: _resting(schedule, c.job, c.menu) for c in waiting if c.job.id not in steerings
     }
+
+
+def _in_turn(schedule: Schedule, turn: Turn, site_factor: int) -> Steering:
+    job = turn.candidate.job
+    if not turn.seat:
+        return _steering(schedule, job, turn.option, site_factor)
+    if job.id not in schedule.sharing:  # Its partner is on the way.
+        return job.steering._replace(site_factor=site_factor)
+    limit_s = schedule.demand.menus.shared_limit_s(job, turn.option, schedule.sharing[job.id].kept)
+    place = Place(frozenset({schedule.placements[job.id][0].node}))
+    return Steering(turn.option.gpu_type, limit_s, site_factor, place, turn.seat)
 
 
 def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) -> Steering:
@@ -66,7 +78,7 @@ def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) ->
 def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
     present = menu.options.get(job.steering.gpu_type or "")
-    if present and present.speed == 1 and _is_at_rest(job):
+    if present and present.speed == present.limit_speed == 1 and _is_at_rest(job):
         return job.steering
     if fastest := next(iter(menu.options.values()), None):
         return _steering(schedule, job, fastest, 0)
@@ -105,13 +117,28 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
             yield EditJob(job.id, job.steering, new, "it cannot start at present")
 
 
+def _longer_limits(schedule: Schedule) -> Iterator[EditJob]:
+    """For running jobs that a partner slows, or is about to."""
+    menus = schedule.demand.menus
+    for job, menu, *_ in schedule.demand.running if schedule.settings.enable.can_pack else ():
+        sharing, limit_s = schedule.sharing.get(job.id), job.steering.time_limit_s
+        if not (sharing and job.steering.seat and limit_s) or job.id in schedule.turns:
+            continue
+        option = menu.options.get(job.holdings[0].gpu_type)
+        if option and limit_s * sharing.kept < (menus.time_limit_s(job, option) or 0):
+            longer_s = menus.shared_limit_s(job, option, sharing.kept) or 0
+            if longer_s > limit_s:
+                reason = f"it keeps {sharing.kept:.0%} of its speed beside job {sharing.partner.id}"
+                yield EditJob(job.id, job.steering, job.steering._replace(time_limit_s=longer_s), reason)
+
+
 def _requeues_by_heir(schedule: Schedule, steerings: Mapping[str, Steering]) -> list[list[Requeue]]:
     """Some of one job's victims would be no use without the others."""
     by_heir: dict[str, list[Requeue]] = defaultdict(list)
     for job_id, turn in schedule.turns.items():
         job, heir_id = turn.candidate.job, turn.heir.job.id if turn.heir else None
         if job.holdings:
-            reason = requeue_reason(turn, names_heir=True)
+            reason = requeue_reason(schedule, turn, names_heir=True)
             requeue = Requeue(job_id, job.restarts, job.steering, steerings[job_id], reason, heir_id)
             by_heir[heir_id or job_id].append(requeue)
     return list(by_heir.values())

@@ -1,9 +1,11 @@
 """One cycle's decision, as a pure function of the snapshot, the memory and the settings."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
 from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.job import partners
 from slurm_plugin.model.plan import Memory, Plan, Standing
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.admission import admit, line_up
@@ -14,6 +16,9 @@ from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, short
 from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
 from slurm_plugin.policy.outsiders import overdue
+from slurm_plugin.policy import packing
+from slurm_plugin.policy.packing import pack
+from slurm_plugin.policy.pairs import keep_seats, split_pairs
 from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.run_times import count_ended, watches
 from slurm_plugin.policy.schedule import Schedule
@@ -56,10 +61,15 @@ def _schedule(
     if overdue(schedule):
         # Without a place in line, no job could be sure of the GPUs that a requeue frees for it.
         schedule.requeueable = []
+    keep_seats(schedule)
+    if settings.enable.can_pack:
+        split_pairs(schedule)
     queues = Queues(schedule)
     admit(schedule, queues)
+    packed = packing.FIRST and settings.enable.can_pack and pack(schedule, queues)
     make_room(schedule, queues)
-    if any(turn.candidate.job.holdings for turn in schedule.turns.values()):
+    packed = packed or (not packing.FIRST and settings.enable.can_pack and pack(schedule, queues))
+    if packed or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
         admit(schedule, queues)  # onto what the moves left free
     line_up(schedule, queues)
     return schedule, queues
@@ -77,10 +87,11 @@ def _next_timer_s(schedule: Schedule) -> float:
 
 def _standings(schedule: Schedule) -> tuple[Standing, ...]:
     """As Slurm has things now, before the plan."""
-    used: dict[Slot, int] = defaultdict(int)
+    used: dict[Slot, float] = defaultdict(int)
+    paired = partners(schedule.snapshot.jobs) if schedule.sharing else {}
     for job, *_ in schedule.demand.running:
         for part in job.holdings:
-            used[job.account, part.gpu_type] += part.gpus
+            used[job.account, part.gpu_type] += 0.5 if job.id in paired else part.gpus
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
     for job, menu, *_ in schedule.demand.waiting:
         by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
@@ -95,6 +106,7 @@ def _standings(schedule: Schedule) -> tuple[Standing, ...]:
             granted = schedule.grants.gpus.get(slot, 0)
             share = entitlement.shares.get(account, {}).get(gpu_type, 0.0)
             throughput = entitlement.throughputs.get(account, {}).get(gpu_type, 0.0)
-            borrowed = max(used[slot] - granted, 0)
-            standings.append(Standing(*slot, share, granted, used[slot], waiting[slot], borrowed, throughput))
+            held = math.ceil(used[slot])
+            borrowed = max(held - granted, 0)
+            standings.append(Standing(*slot, share, granted, held, waiting[slot], borrowed, throughput))
     return tuple(standings)

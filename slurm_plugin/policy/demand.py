@@ -62,6 +62,8 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
         for gpu_type, gpus in node.gpus.items():
             demand.capacity[gpu_type] += gpus
     for job in snapshot.jobs:
+        if job.exemption is Exemption.NO_GPUS:
+            continue
         if job.state is State.FINISHING or (job.id in memory.leaving and job.holdings):
             demand.departing.append(job)
         elif job.state is not State.PENDING:
@@ -88,14 +90,11 @@ def is_movable(job: Job, settings: Settings) -> bool:
     consent = job.directives.movable
     if consent is False or job.interactive or job.exemption or not job.requeueable:
         return False
-    moves, enable = settings.moves, settings.enable
+    moves = settings.moves
     if consent is None and not (moves.qos or moves.partitions):
         return False
     return (
-        enable.requeues
-        and enable.gres_edits
-        and enable.ordering
-        and enable.limits
+        settings.enable.can_requeue
         and job.restarts < moves.max_restarts
         and job.deadline_s is None
         and (consent or job.qos in moves.qos or set(job.request.partitions) <= set(moves.partitions))

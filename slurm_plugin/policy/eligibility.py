@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Snapshot
@@ -23,6 +24,8 @@ class Ask(NamedTuple):
     fixed_type: str | None
     ran_on: str | None
     max_wall_s: int | None
+    learned_speeds: tuple[tuple[str, float], ...]
+    peak_mem_mib: int | None
 
 
 class _Fit(NamedTuple):
@@ -49,24 +52,27 @@ class Eligibility:
         ruled_out = {u: why for u in self._types if (why := self._objection(u, ask, fits, declared))}
         usable = [gpu_type for gpu_type in fits if gpu_type not in ruled_out]
 
-        speeds = declared or self._catalogue_speeds()
-        if ask.fixed_type and ask.fixed_type not in speeds:
-            speeds = {**speeds, ask.fixed_type: min(speeds.values(), default=1.0)}
+        assumed = declared or self._catalogue_speeds()
+        if ask.fixed_type and ask.fixed_type not in assumed:
+            assumed = {**assumed, ask.fixed_type: min(assumed.values(), default=1.0)}
+        learned = _corrected(assumed, dict(ask.learned_speeds))
         # The type that its time limit is for, even while that type is out of reach.
-        fastest = max((speeds[u] for u in usable), default=max(speeds.values(), default=1.0))
-        speeds = {gpu_type: max(speed / fastest, LOWEST_SPEED) for gpu_type, speed in speeds.items()}
+        timed_on = max(usable or assumed, key=assumed.__getitem__, default="")
+        speeds = _against(learned, max(usable or learned, key=learned.__getitem__, default=""))
+        limit_speeds = _against(assumed, timed_on), _against(learned, timed_on)
 
         need_is_known = declared or ask.directives.types or ask.directives.gpu_mem_mib or ask.fixed_type
         options = {}
         for gpu_type in sorted(usable, key=lambda gpu_type: (-speeds[gpu_type], gpu_type)):
             nodes, gpus, max_time_s = fits[gpu_type]
-            if ask.ran_on and not need_is_known and self._may_be_smaller(gpu_type, ask.ran_on):
+            if ask.ran_on and not need_is_known and self._may_be_too_small(gpu_type, ask):
                 ruled_out[gpu_type] = f"it may have less memory than {ask.ran_on}, where the job has run"
             elif not nodes:
                 ruled_out[gpu_type] = OUT_OF_SERVICE
             else:
                 max_time_s = min(max_time_s, ask.max_wall_s or math.inf)
-                options[gpu_type] = Option(gpu_type, speeds[gpu_type], nodes, gpus, max_time_s)
+                limit_speed = min(by_type[gpu_type] for by_type in limit_speeds)
+                options[gpu_type] = Option(gpu_type, speeds[gpu_type], nodes, gpus, max_time_s, limit_speed)
         allowed = [*options, *(gpu_type for gpu_type, why in ruled_out.items() if why is OUT_OF_SERVICE)]
         is_restricted = need_is_known or ask.ran_on
         return Menu(options, ruled_out, speeds, allowed[0] if allowed and is_restricted else None)
@@ -87,14 +93,21 @@ class Eligibility:
             return "its speeds or profile leave it out"
         if says.gpu_mem_mib and (facts.memory_mib or 0) < says.gpu_mem_mib:
             return "it is not known to have the memory in its gpu-mem= line"
+        if (
+            ask.peak_mem_mib
+            and facts.memory_mib
+            and facts.memory_mib < ask.peak_mem_mib
+            and not says.gpu_mem_mib
+        ):
+            return "it has less memory than such jobs have been seen to use"
         if facts.is_slice and not (declared or says.types or all(self._types[u].is_slice for u in fits)):
             return "it is a MIG slice, which a job must name"
         return None
 
-    def _may_be_smaller(self, gpu_type: str, than: str) -> bool:
-        new_mib = self._types[gpu_type].memory_mib
-        old_mib = self._types[than].memory_mib if than in self._types else None
-        return gpu_type != than and not (new_mib and old_mib and new_mib >= old_mib)
+    def _may_be_too_small(self, gpu_type: str, ask: Ask) -> bool:
+        new_mib, old_type = self._types[gpu_type].memory_mib, self._types.get(ask.ran_on or "")
+        enough_mib = ask.peak_mem_mib or (old_type and old_type.memory_mib)
+        return gpu_type != ask.ran_on and not (new_mib and enough_mib and new_mib >= enough_mib)
 
     def _declared_speeds(self, directives: Directives) -> dict[str, float]:
         profile = self._profiles.get(directives.profile or "")
@@ -124,3 +137,16 @@ class Eligibility:
             elif self._empty_room.find(request, gpu_type, allowed):
                 fits[gpu_type] = _Fit(frozenset())
         return fits
+
+
+def _corrected(assumed: Mapping[str, float], learned: Mapping[str, float]) -> Mapping[str, float]:
+    """The same types, with learned speeds where there are any, and the others scaled to match."""
+    both = [gpu_type for gpu_type in assumed if learned.get(gpu_type)]
+    if not both:
+        return assumed
+    scale = geometric_mean(learned[gpu_type] / assumed[gpu_type] for gpu_type in both)
+    return {gpu_type: learned.get(gpu_type) or speed * scale for gpu_type, speed in assumed.items()}
+
+
+def _against(speeds: Mapping[str, float], unit_type: str) -> dict[str, float]:
+    return {gpu_type: max(speed / speeds[unit_type], LOWEST_SPEED) for gpu_type, speed in speeds.items()}

@@ -12,7 +12,7 @@ from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.queueing import Queues
-from slurm_plugin.policy.reasons import requeue_reason, turn_reason
+from slurm_plugin.policy.reasons import beside, requeue_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule, Step
 
 _OBSTACLES = {
@@ -33,7 +33,7 @@ _EXEMPTIONS = {
 
 
 def explain(snapshot: Snapshot, memory: Memory, settings: Settings) -> dict[str, str]:
-    """By job id. No sentence names another account or its jobs, so each may be shown to the job's owner."""
+    """By job id. But for a partner's id, nothing names another's account or job, so the owner may see it."""
     schedule, queues = work_out(snapshot, memory, settings)
     clauses = {job.id: _left_alone(job) for job in snapshot.jobs}
     clauses |= {c.job.id: _running(schedule, c) for c in schedule.demand.running}
@@ -57,7 +57,9 @@ def _running(schedule: Schedule, candidate: Candidate) -> str:
     types = sorted({part.gpu_type for part in job.holdings})
     where = f"runs on {' and '.join(types) or 'GPUs that fairpack does not share out'}"
     if turn := schedule.turns.get(job.id):
-        return f"{where}, and is being requeued because {requeue_reason(turn, names_heir=False)}"
+        return f"{where}, and is being requeued because {requeue_reason(schedule, turn, names_heir=False)}"
+    if job.id in schedule.sharing:
+        where += f", sharing its GPU {beside(schedule, job)}"
     if any(schedule.headroom_gpus(job.account, gpu_type) < 0 for gpu_type in types):
         where += f", where {job.account} is borrowing beyond its grant"
     return f"{where}; {_movability(schedule, candidate)}"
@@ -94,7 +96,9 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
             schedule.used[job.account, fastest],
             schedule.grants.gpus.get((job.account, fastest), 0),
         )
-        clauses = [f"waits behind other jobs ({job.account} holds {held} {fastest} and is granted {granted})"]
+        clauses = [
+            f"waits behind other jobs ({job.account} holds {held:g} {fastest} and is granted {granted})"
+        ]
     else:
         clauses = ["is left for Slurm to place, because no one GPU type will do at present"]
     for gpu_type in sorted(schedule.snapshot.gpu_types):

@@ -20,14 +20,14 @@ def limit_changes(schedule: Schedule, types: Mapping[str, str | None]) -> list[S
         _needed_gpus(schedule),
         _limited_accounts(schedule),
     )
-    changes = []
+    in_shards, changes = _gpus_in_shards(schedule), []
     for name in sorted({*limited, *snapshot.limits, *ceilings}):
         if name not in snapshot.accounts or not snapshot.accounts[name].has_managed_limits:
             continue
         for gpu_type in sorted(snapshot.gpu_types):
             slot, others = (name, gpu_type), rivals[gpu_type] - {name}
             gpus, reason = (
-                _limit(schedule, slot, needed[slot], others)
+                _limit(schedule, slot, needed[slot], int(in_shards[slot]), others)
                 if name in limited
                 else (None, f"{name} needs no limit")
             )
@@ -38,7 +38,9 @@ def limit_changes(schedule: Schedule, types: Mapping[str, str | None]) -> list[S
     return changes
 
 
-def _limit(schedule: Schedule, slot: Slot, needed_gpus: int, others: set[str]) -> tuple[int | None, str]:
+def _limit(
+    schedule: Schedule, slot: Slot, needed_gpus: int, shared: int, others: set[str]
+) -> tuple[int | None, str]:
     account, gpu_type = slot
     need = f"its running and next jobs need {needed_gpus}"
     if schedule.settings.admission.max_borrow_s is not None:
@@ -49,9 +51,8 @@ def _limit(schedule: Schedule, slot: Slot, needed_gpus: int, others: set[str]) -
     if not others:
         return None, f"no other account waits for {gpu_type}"
     granted = schedule.grants.gpus.get(slot, 0)
-    return max(
-        granted, needed_gpus
-    ), f"{min(others)} waits for {gpu_type}; {account} is granted {granted}, and {need}"
+    grant = f"{account} is granted {granted}" + (f", of which it holds {shared} in shards" if shared else "")
+    return max(granted - shared, needed_gpus), f"{min(others)} waits for {gpu_type}; {grant}, and {need}"
 
 
 def _limited_accounts(schedule: Schedule) -> set[str]:
@@ -80,6 +81,16 @@ def _waiting_accounts(schedule: Schedule, types: Mapping[str, str | None]) -> di
     return rivals
 
 
+def _gpus_in_shards(schedule: Schedule) -> dict[Slot, float]:
+    """Slurm counts no shards against a GPU limit, so they are taken off it here."""
+    held: dict[Slot, float] = defaultdict(float)
+    for job, *_ in schedule.demand.running:
+        for part in job.holdings:
+            if part.shards:
+                held[job.account, part.gpu_type] += 0.5 if job.id in schedule.sharing else part.gpus
+    return held
+
+
 def _needed_gpus(schedule: Schedule) -> dict[Slot, int]:
     """What Slurm will count against each limit if every job with a turn starts."""
     limits = schedule.settings.limits
@@ -88,9 +99,9 @@ def _needed_gpus(schedule: Schedule) -> dict[Slot, int]:
         is_counted = limits.on == "association" or job.qos == limits.qos_prefix + job.account
         if is_counted and job.id not in schedule.turns:
             for part in job.holdings:
-                needed[job.account, part.gpu_type] += part.gpus
+                needed[job.account, part.gpu_type] += 0 if part.shards else part.gpus
     for turn in schedule.turns.values():
-        if turn.step is not Step.YIELD:
+        if turn.step is not Step.YIELD and not turn.seat:
             needed[turn.candidate.job.account, turn.option.gpu_type] += turn.option.gpus
     overdue_ids = {job.id for job in overdue(schedule)}
     for job in schedule.demand.exempt:

@@ -13,6 +13,7 @@ class Option(NamedTuple):
     nodes: frozenset[str]
     gpus: int
     max_time_s: float
+    limit_speed: float  # against the type that its time limit is for; what is learned can only lower it
 
 
 class Pace(NamedTuple):

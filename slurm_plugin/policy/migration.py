@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slurm_plugin.policy.demand import Candidate
-from slurm_plugin.policy.program import Floats
+from slurm_plugin.policy.matching import cheapest_assignment
 from slurm_plugin.policy.queueing import Bid
 from slurm_plugin.policy.room import Room
 
@@ -43,7 +43,8 @@ def match(room: Room, bids: Sequence[Bid], evictable: Iterable[Candidate]) -> di
     scratch = room.copy()
     victims = [[_clear(scratch, part, name, tenants[name]) for name in nodes] for part in parts]
     costs = np.array([[_cost(jobs, name) for jobs, name in zip(row, nodes, strict=True)] for row in victims])
-    chosen = {row: victims[row][column] for row, column in assign(costs + TIE_BREAK * np.arange(len(nodes)))}
+    assignment = cheapest_assignment(costs + TIE_BREAK * np.arange(len(nodes)))
+    chosen = {row: victims[row][column] for row, column in assignment}
 
     found: dict[str, list[Candidate]] = {}
     for bid in bids:
@@ -51,12 +52,6 @@ def match(room: Room, bids: Sequence[Bid], evictable: Iterable[Candidate]) -> di
         if None not in cleared:
             found[bid.candidate.job.id] = list({c.job.id: c for jobs in cleared for c in jobs or ()}.values())
     return found
-
-
-def assign(costs: Floats) -> Iterable[tuple[int, int]]:
-    from scipy.optimize import linear_sum_assignment  # slow to import, and most cycles move nothing
-
-    return zip(*linear_sum_assignment(costs), strict=True)
 
 
 def _parts(room: Room, bid: Bid) -> list[Part]:

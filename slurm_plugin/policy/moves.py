@@ -23,6 +23,8 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
     open_types, refusals = set(victims.by_type), Counter[str]()
     for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
         gpu_type = bid.option.gpu_type
+        if bid.candidate.job.holdings and current_option(bid.candidate).gpu_type == gpu_type:
+            continue  # One of a pair leaves it only for an idle GPU.
         if bar(schedule, bid.candidate, bid.option) or schedule.find(bid.candidate, bid.option):
             continue
         if not _displace(schedule, victims, [bid], victims.for_bid(bid)):

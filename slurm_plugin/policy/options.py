@@ -7,8 +7,10 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.job import Job, State
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.policy.eligibility import Ask, Eligibility
+from slurm_plugin.policy.eligibility import LOWEST_SPEED, Ask, Eligibility
 from slurm_plugin.policy.menu import Menu, Option
+
+SHARED_SLACK = 0.75
 
 
 class Menus:
@@ -25,7 +27,8 @@ class Menus:
     def of(self, job: Job) -> Menu:
         fixed_type = job.request.named_type if self._can_retype else job.steering.gpu_type
         wall_s = self._qos_walls_s.get(job.qos) or self._account_walls_s.get(job.account)
-        ask = job.request, job.directives, fixed_type, _type_it_ran_on(job), wall_s
+        learned = job.traits.speeds, job.traits.peak_mem_mib
+        ask = job.request, job.directives, fixed_type, _type_it_ran_on(job), wall_s, *learned
         menu = self._known.get(ask)
         if menu is None:
             menu = self._known[ask] = self._eligibility.menu(Ask(*ask))
@@ -33,10 +36,17 @@ class Menus:
 
     def time_limit_s(self, job: Job, option: Option) -> int | None:
         """The owner's limit, raised in whole minutes for a slower type."""
-        if job.asked_limit_s is None or option.speed == 1 or not self._raises_limits:
+        if job.asked_limit_s is None or option.limit_speed == 1 or not self._raises_limits:
             return job.asked_limit_s
-        needed_s = math.ceil(round(job.asked_limit_s / option.speed / 60, 6)) * 60
+        needed_s = math.ceil(round(job.asked_limit_s / option.limit_speed / 60, 6)) * 60
         return int(max(job.asked_limit_s, min(needed_s, self._most_time_s(job, option))))
+
+    def shared_limit_s(self, job: Job, option: Option, kept: float) -> int | None:
+        """Raised for a shared GPU, as far as is allowed. It has slack, as pair speeds are known only roughly."""
+        if (alone_s := self.time_limit_s(job, option)) is None:
+            return None
+        wanted_s = math.ceil(alone_s / max(kept * SHARED_SLACK, LOWEST_SPEED) / 60) * 60
+        return int(max(alone_s, min(wanted_s, self._most_time_s(job, option))))
 
     def _most_time_s(self, job: Job, option: Option) -> float:
         if job.deadline_s is None:
@@ -49,8 +59,8 @@ class Menus:
             return menu
         too_slow = {}
         for gpu_type, option in menu.options.items():
-            needed_s = round(job.asked_limit_s / option.speed)
-            if option.speed < 1 and needed_s > self._most_time_s(job, option):
+            needed_s = round(job.asked_limit_s / option.limit_speed)
+            if option.limit_speed < 1 and needed_s > self._most_time_s(job, option):
                 too_slow[gpu_type] = (
                     f"it would need {format_duration(needed_s)} there, more than it is allowed"
                 )

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from operator import itemgetter
@@ -20,6 +21,9 @@ LEAST_SPEEDUP = 1.3
 LEAST_REPAYMENT = 10
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
+
+# A trial of an unmeasured type takes only GPUs that nobody else wants.
+LAST, TRIAL_COST = (sys.maxsize, 0), 1e3
 
 
 class Bid(NamedTuple):
@@ -85,7 +89,11 @@ class Queues:
 
     def _enqueue_for_faster_types(self, candidate: Candidate) -> None:
         job, menu, *_ = candidate
-        speed = current_option(candidate).speed
+        speed, trial = self._schedule.speed(candidate), menu.options.get(job.traits.trial_type or "")
+        if trial:
+            if trial is not current_option(candidate):
+                self._queues[job.account, trial.gpu_type].append((LAST, TRIAL_COST, job.id, candidate, trial))
+            return
         if speed * LEAST_SPEEDUP > menu.fastest_speed:
             return
         left_s, restart_s = self.costs.left_s(candidate), self._schedule.settings.moves.restart_cost_s

@@ -1,6 +1,7 @@
 """Free room on the nodes, and where a job would fit in it."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 
@@ -13,10 +14,12 @@ Placement = tuple[Holding, ...]
 class Room:
     """A forecast of Slurm's choice of nodes: the tightest fit, on as few nodes as will do."""
 
-    def __init__(self, nodes: Iterable[Node], *, empty: bool = False) -> None:
+    def __init__(self, nodes: Iterable[Node], held: Iterable[Holding] = (), *, empty: bool = False) -> None:
+        """`held` tells it how many jobs are on each GPU that is given out in shards."""
         self.nodes = {node.name: node for node in nodes}
         self.free_gpus: dict[str, dict[str, int]] = {}  # by type, then node; a full node is left out
         self._taken: dict[str, tuple[int, int]] = {}  # CPUs and memory, beyond what the nodes report
+        self._sharers = Counter((part.node, part.device) for part in held if part.shards)
         self._empty = empty
         for name, node in self.nodes.items():
             for gpu_type, gpus in (node.gpus if empty else node.free_gpus).items():
@@ -26,16 +29,19 @@ class Room:
     def copy(self) -> "Room":
         twin = copy(self)
         twin.free_gpus = {gpu_type: dict(free) for gpu_type, free in self.free_gpus.items()}
-        twin._taken = dict(self._taken)
+        twin._taken, twin._sharers = dict(self._taken), self._sharers.copy()
         return twin
 
     def count(self, gpu_type: str) -> int:
         return sum(self.free_gpus.get(gpu_type, {}).values())
 
     def take(self, placement: Iterable[Holding], sign: int = 1) -> None:
-        for name, gpu_type, gpus, cpus, memory_mib, *_ in placement:
+        for name, gpu_type, gpus, cpus, memory_mib, shards, device in placement:
             if name not in self.nodes:
                 continue
+            if shards and device is not None:  # The first to come takes the GPU, and the last to go frees it.
+                self._sharers[name, device] += sign
+                gpus = self._sharers[name, device] == (sign > 0)
             free = self.free_gpus.setdefault(gpu_type, {})
             left = min(free.pop(name, 0) - sign * gpus, self.nodes[name].gpus.get(gpu_type, 0))
             if left > 0:
@@ -59,9 +65,16 @@ class Room:
 
     def offer(self, request: Request, gpu_type: str, name: str) -> int:
         """The GPUs of this node that the job could have, with the CPUs and memory that go with them."""
-        node, gpus = self.nodes[name], self.free_gpus.get(gpu_type, {}).get(name, 0)
+        gpus = self._served(request, gpu_type, name, self.free_gpus.get(gpu_type, {}).get(name, 0))
+        return gpus - gpus % request.gpus_per_task if gpus >= (request.gpus_per_node or 1) else 0
+
+    def has_cpus_and_memory(self, request: Request, gpu_type: str, name: str) -> bool:
+        return self._served(request, gpu_type, name, request.gpus) == request.gpus
+
+    def _served(self, request: Request, gpu_type: str, name: str, gpus: int) -> int:
+        """For how many of these GPUs the node has the CPUs and memory."""
         if request.cpus or request.memory_mib or request.exclusive:
-            taken_cpus, taken_mib = self._taken.get(name, (0, 0))
+            node, (taken_cpus, taken_mib) = self.nodes[name], self._taken.get(name, (0, 0))
             cpus = (node.cpus if self._empty else node.free_cpus) - taken_cpus
             memory_mib = (node.memory_mib if self._empty else node.free_memory_mib) - taken_mib
             if request.exclusive and (gpus < node.gpus[gpu_type] or cpus < node.cpus):
@@ -72,7 +85,7 @@ class Room:
             ):
                 if wanted and total:
                     gpus = min(gpus, max(free, 0) * request.gpus // wanted)
-        return gpus - gpus % request.gpus_per_task if gpus >= (request.gpus_per_node or 1) else 0
+        return gpus
 
     def holding(self, request: Request, gpu_type: str, name: str, gpus: int) -> Holding:
         node, part = self.nodes[name], gpus / request.gpus

@@ -7,10 +7,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.job import Holding, State
+from slurm_plugin.model.job import Holding, Job, Seat, State, partners
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy.compatibility import Compatibility, habits_of
 from slurm_plugin.policy.demand import Candidate, Demand
+from slurm_plugin.policy.eligibility import LOWEST_SPEED
 from slurm_plugin.policy.grants import Grants, Slot
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.room import Placement, Room
@@ -31,6 +33,13 @@ class Turn(NamedTuple):
     step: Step
     heir: Candidate | None = None  # the job that it makes way for
     was_borrowing: bool = False
+    seat: Seat | None = None
+    cause: str = ""  # of a requeue that is for neither speed nor an heir
+
+
+class Sharing(NamedTuple):
+    partner: Job
+    kept: float  # of the job's own speed
 
 
 class Reservation(NamedTuple):
@@ -47,12 +56,16 @@ class Schedule:
         self.demand, self.grants = demand, grants
         # Orders are worked out as of the round's start, so that time alone reshuffles nothing.
         self.clock_s = snapshot.now_s if memory.round_s is None else memory.round_s
-        self.room = Room(node for node in snapshot.nodes if not node.unavailable)
+        on_shards = [job for job in snapshot.jobs if job.holdings and job.holdings[0].shards]
+        self.room = Room((n for n in snapshot.nodes if not n.unavailable), (j.holdings[0] for j in on_shards))
+        self.compatibility = Compatibility(snapshot, settings)
+        others = partners(on_shards)
+        self.sharing = {job.id: self._sharing(job, others[job.id]) for job in on_shards if job.id in others}
         self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
         self._closing_s = {n.name: n.reserved_from_s for n in snapshot.nodes if n.reserved_from_s}
-        self.used: dict[Slot, int] = defaultdict(int)
+        self.used: dict[Slot, float] = defaultdict(int)  # each of a pair uses half a GPU
         self.received: dict[str, float] = defaultdict(float)  # throughput, by account
         self.lined_up: dict[str, float] = defaultdict(float)  # the throughput of its jobs in line
         for job in demand.departing:
@@ -97,10 +110,25 @@ class Schedule:
         self.lined_up[turn.candidate.job.account] += turn.option.gpus * turn.option.speed
 
     def stop(self, candidate: Candidate) -> None:
-        self.room.give_back(candidate.job.holdings)
-        self._charge(candidate, candidate.job.holdings, -1)
+        """Take back the GPUs that it holds, or was to start on."""
+        held = candidate.job.holdings
+        if candidate.job.id in self.placements:
+            held = self.placements.pop(candidate.job.id)
+            del self.turns[candidate.job.id]
+        self.room.give_back(held)
+        self._charge(candidate, held, -1)
 
-    def headroom_gpus(self, account: str, gpu_type: str) -> int:
+    def stay(self, candidate: Candidate) -> None:
+        """Undo the stop of a running job."""
+        self.room.take(candidate.job.holdings)
+        self._charge(candidate, candidate.job.holdings, 1)
+
+    def speed(self, candidate: Candidate) -> float:
+        """Of a job that may be requeued, as it runs now."""
+        sharing = self.sharing.get(candidate.job.id)
+        return current_option(candidate).speed * (sharing.kept if sharing else 1.0)
+
+    def headroom_gpus(self, account: str, gpu_type: str) -> float:
         """Negative while the account borrows."""
         return self.grants.gpus.get((account, gpu_type), 0) - self.used[account, gpu_type]
 
@@ -117,10 +145,18 @@ class Schedule:
 
     def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:
         account, speeds = candidate.job.account, candidate.menu.speeds
-        for node, gpu_type, gpus, *_ in holdings:
+        for node, gpu_type, gpus, _, _, shards, _ in holdings:
             if node in self.room.nodes:
-                self.used[account, gpu_type] += sign * gpus
-                self.received[account] += sign * gpus * min(speeds.get(gpu_type, 1.0), 1.0)
+                sharing = self.sharing.get(candidate.job.id) if shards else None
+                part, kept = (0.5, sharing.kept) if sharing else (gpus, gpus)
+                self.used[account, gpu_type] += sign * part
+                self.received[account] += sign * kept * min(speeds.get(gpu_type, 1.0), 1.0)
+
+    def _sharing(self, job: Job, partner: Job) -> Sharing:
+        own, other = (habits_of(one, self.settings, keeps_running=True) for one in (job, partner))
+        kept = self.compatibility.kept(job.holdings[0].gpu_type, own, other)
+        strategy_speed = own.strategies[0].speed if own.strategies else 1.0
+        return Sharing(partner, 0.5 if kept is None else max(kept * strategy_speed, LOWEST_SPEED))
 
 
 def current_option(candidate: Candidate) -> Option:

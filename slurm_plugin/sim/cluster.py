@@ -10,6 +10,7 @@ from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.sim.record import Record
 from slurm_plugin.sim.scenario import JobSpec, NodeSpec, types_large_enough
+from slurm_plugin.sim.scheduler import main_pass
 from slurm_plugin.sim.slurmctld import Slurmctld
 
 PARTITION = "gpu"
@@ -96,6 +97,13 @@ class SimulatedCluster:
 
     def await_pending(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
         return self.read_jobs(job_ids)
+
+    def await_started(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        main_pass(self._slurm)
+        return self.read_jobs(job_ids)
+
+    def read_finished(self, since_s: float, until_s: float) -> tuple[()]:
+        return ()
 
     def resume(self, job: Job) -> None:
         record = self._pending(job)

@@ -25,6 +25,7 @@ class Record:
     device: int | None = None
     partner: "Record | None" = None
     start_s: float = 0.0
+    work_at_start_s: float = 0.0
     stretch_s: float = 0.0  # since when its partner has been the same
     working_from_s: float = 0.0  # since when its speed has been the same, and it has not been starting up
     speed: float = 0.0

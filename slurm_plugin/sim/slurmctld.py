@@ -68,9 +68,7 @@ class Slurmctld:
     def start(self, record: Record, gpu_type: str, nodes: Mapping[str, int]) -> None:
         record.nodes, record.ran_on = nodes, gpu_type
         record.start_s = record.stretch_s = self.now_s
-        record.working_from_s = (
-            self.now_s + self.timing.launch_s + self.timing.restart_s * bool(record.restarts)
-        )
+        record.working_from_s, record.work_at_start_s = self.now_s + self.stall_s(record), record.work_left_s
         self.running[record.spec.id] = self.pending.pop(record.spec.id)
         for partner in self.devices.take(record) if self.devices else ():
             if partner.partner:
@@ -117,6 +115,14 @@ class Slurmctld:
             beside = self.scenario.pair_speeds.get(record.ran_on, {}).get(profile, {})
             speed *= beside.get(record.partner.spec.profile, 0.0)
         return speed
+
+    def work_done_s(self, record: Record) -> float:
+        """In this run so far, at speed 1."""
+        lately_s = max(self.now_s - record.working_from_s, 0) * record.speed
+        return record.work_at_start_s - record.work_left_s + lately_s
+
+    def stall_s(self, record: Record) -> float:
+        return self.timing.launch_s + self.timing.restart_s * bool(record.restarts)
 
     def run_so_far(self, record: Record) -> Run:
         return Run(

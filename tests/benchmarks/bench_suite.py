@@ -91,9 +91,8 @@ def attempt(folder, trial):
     shares = {"mode": "non-cooperative"} if trial.variant == "non-cooperative" else {}
     setup = Setup(movable_fraction=trial.movable, settings=Settings(shares=shares).with_all_enabled())
     adherence, started_s = Adherence(scenario), time.process_time()
-    with mock.patch.object(
-        migration, "assign", first_that_will_do if trial.variant == "no matching" else migration.assign
-    ):
+    assign = first_that_will_do if trial.variant == "no matching" else migration.cheapest_assignment
+    with mock.patch.object(migration, "cheapest_assignment", assign):
         history = simulate(scenario, setup, adherence.watch)
     extras = {
         "cpu_s": time.process_time() - started_s,

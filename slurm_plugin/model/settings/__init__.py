@@ -9,6 +9,8 @@ from slurm_plugin.model import locations
 from slurm_plugin.model.settings.credits import CreditSource
 from slurm_plugin.model.settings.learning import Learning
 from slurm_plugin.model.settings.learning import Profile as Profile
+from slurm_plugin.model.settings.node import Bandwidth, Mps
+from slurm_plugin.model.settings.prices import Instance
 from slurm_plugin.model.settings.section import HOUR_S as HOUR_S
 from slurm_plugin.model.settings.section import MINUTE_S as MINUTE_S
 from slurm_plugin.model.settings.section import Fraction, Name, Seconds, Section, Speed
@@ -42,6 +44,18 @@ class Enable(Section):
     """Keep jobs that the network slows on one machine or in one rack. Needs `gres_edits` and `ordering`."""
     credits: bool = False
     """Place jobs with a `load=` line by the nodes' burst credits. Needs `gres_edits`."""
+
+    @property
+    def can_requeue(self) -> bool:
+        return self.requeues and self.gres_edits and self.ordering and self.limits
+
+    @property
+    def can_pack(self) -> bool:
+        return self.packing and self.can_requeue
+
+    @property
+    def can_consolidate(self) -> bool:
+        return self.consolidation and self.gres_edits and self.ordering
 
 
 class Shares(Section):
@@ -123,7 +137,7 @@ class GpuTypeFacts(Section):
     memory_gib: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """The memory of one GPU, in place of the catalogue's."""
     price_per_hour: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
-    """What one GPU costs, for `advise`, in place of Slurm's billing weight."""
+    """What one GPU costs, for `advise`. Once any price is set, Slurm's billing weights are not used."""
 
 
 class Settings(Section):
@@ -138,8 +152,11 @@ class Settings(Section):
     consolidation: Consolidation = Consolidation()
     credits: CreditSource = CreditSource()
     learning: Learning = Learning()
+    mps: Mps = Mps()
+    bandwidth: Bandwidth = Bandwidth()
     cycle: Cycle = Cycle()
     gpu_types: dict[Name, GpuTypeFacts] = Field(default_factory=dict)
+    instances: dict[Name, Instance] = Field(default_factory=dict)
     profiles: dict[Name, Profile] = Field(default_factory=dict)
 
     def with_all_enabled(self) -> "Settings":

@@ -1,0 +1,57 @@
+"""The pairs that exist: finish those that are forming, and split those that should not be."""
+
+from slurm_plugin.model.job import Job
+from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
+
+TAKING_TURNS = 1.0  # the joint speed of two jobs that do not share
+
+
+def keep_seats(schedule: Schedule) -> None:
+    """A guest goes on waiting for its GPU while the host has its grace to save."""
+    leaving = {job.id: job for job in schedule.demand.departing if job.id in schedule.memory.leaving}
+    for candidate in schedule.demand.waiting if leaving else ():
+        job, seat = candidate.job, candidate.job.steering.seat
+        option = candidate.menu.options.get(job.steering.gpu_type or "")
+        if seat and option and (host := leaving.get(seat.partner_id)) and host.holdings:
+            part = schedule.room.holding(job.request, option.gpu_type, host.holdings[0].node, 1)
+            schedule.start(Turn(candidate, option, Step.START, seat=seat), (part,))
+
+
+def split_pairs(schedule: Schedule) -> None:
+    running = {c.job.id: c for c in schedule.demand.running if c.job.id in schedule.sharing}
+    for _, newer in sorted(running.items()):
+        older = running.get(schedule.sharing[newer.job.id].partner.id)
+        if not older or _arrival(older.job) > _arrival(newer.job):
+            continue
+        leavers = [candidate for candidate in (newer, older) if candidate.movable]
+        if _is_unplanned(newer.job, older.job):
+            cause = "it shares its GPU with a job that it was not meant to"
+            # Whoever agrees to share agrees to this, as so new a run has little to lose.
+            if schedule.snapshot.now_s - (newer.job.start_s or 0) < schedule.settings.moves.min_run_time_s:
+                leavers.insert(0, newer)
+        elif _is_slow(schedule, newer.job, older.job):
+            cause = "it and its partner are slower together than by turns"
+        else:
+            continue
+        if leaver := next(filter(_can_wait_again, leavers), None):
+            schedule.stop(leaver)
+            schedule.turns[leaver.job.id] = Turn(leaver, current_option(leaver), Step.YIELD, cause=cause)
+
+
+def _arrival(job: Job) -> tuple[float, str]:
+    return job.start_s or 0, job.id
+
+
+def _is_unplanned(job: Job, partner: Job) -> bool:
+    seats = job.steering.seat, partner.steering.seat
+    return any(seats) and not {job.id, partner.id} & {seat.partner_id for seat in seats if seat}
+
+
+def _is_slow(schedule: Schedule, job: Job, partner: Job) -> bool:
+    return schedule.sharing[job.id].kept + schedule.sharing[partner.id].kept < TAKING_TURNS
+
+
+def _can_wait_again(candidate: Candidate) -> bool:
+    job = candidate.job
+    return bool(job.steering.seat) and job.requeueable and job.holdings[0].gpu_type in candidate.menu.options
