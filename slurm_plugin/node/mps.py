@@ -41,9 +41,8 @@ def start(environment: Environment, folder: Path) -> None:
     with _locked(folder):
         _make_public(home / "jobs")
         (home / "jobs" / str(job)).touch()
-        if not (home / "pipes").exists():
-            (home / "pipes").mkdir(mode=0o700)
-            os.chown(home / "pipes", uid, gid)
+        (home / "pipes").mkdir(mode=0o700, exist_ok=True)
+        os.chown(home / "pipes", uid, gid)
         try:
             _control(environment, home, command="get_server_list")
         except FairpackError:  # never started, or crashed
