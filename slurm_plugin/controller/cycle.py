@@ -1,13 +1,14 @@
-"""One cycle: read, decide, apply. It knows only the cluster interface and the snapshot's clock."""
+"""One cycle: read, learn, decide, apply. It knows only the cluster interface and the snapshot's clock."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from slurm_plugin.controller.apply import apply
+from slurm_plugin.controller.apply import apply, carry_on
+from slurm_plugin.controller.credits import with_credits
+from slurm_plugin.controller.learning import Inbox, learn
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Result
-from slurm_plugin.controller.requeues import finish_requeues
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import FairpackError
@@ -36,16 +37,21 @@ class CycleResult:
         return tuple(outcome for outcome in self.outcomes if outcome.result is Result.FAILED)
 
 
-def run_cycle(cluster: Cluster, store: Store, settings: Settings, decide: Decide = decide) -> CycleResult:
+def run_cycle(
+    cluster: Cluster, store: Store, settings: Settings, decide: Decide = decide, inbox: Inbox | None = None
+) -> CycleResult:
     snapshot = cluster.read()
     if snapshot.slurm_release < OLDEST_WRITABLE_RELEASE and settings.enable != _OBSERVING:
         raise FairpackError(too_old(snapshot.slurm_release))
-    outcomes = finish_requeues(cluster, store, snapshot.now_s)
+    outcomes = carry_on(cluster, store, snapshot.now_s, snapshot.jobs)
     if outcomes:
         snapshot = cluster.read()
     ledger_changed, notices = reconcile(store.ledger, snapshot)
     if ledger_changed:
         store.save_ledger()
+    snapshot, of_credits = with_credits(snapshot, settings)
+    snapshot, of_learning = learn(snapshot, cluster, store, settings, inbox)
+    notices += of_credits + of_learning
 
     memory = recall(store, snapshot)
     started_s = time.process_time()

@@ -6,11 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from slurm_plugin.controller.credits import with_credits
 from slurm_plugin.controller.cycle import recall, run_cycle
 from slurm_plugin.controller.files import make_public_folder, write_atomically
+from slurm_plugin.controller.inbox import ReportFolder
+from slurm_plugin.controller.learning import estimator_of, learn
 from slurm_plugin.controller.limits import reconcile
 from slurm_plugin.controller.lock import locked
 from slurm_plugin.controller.outcome import Outcome, Report, Result
+from slurm_plugin.controller.profile_files import publish_profiles
 from slurm_plugin.controller.release import Releasable, release
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
@@ -44,7 +48,8 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
             store.save_ledger()
 
         in_force = settings.model_copy(update={"enable": Enable()}) if paused else settings
-        result = run_cycle(connect(in_force), store, in_force)
+        inbox = ReportFolder(settings.paths.publish)
+        result = run_cycle(connect(in_force), store, in_force, inbox=inbox)
         report.outcomes += result.outcomes
         report.notices += result.notices
 
@@ -53,7 +58,9 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         reasons = explain(snapshot, result.memory, in_force)
         status = Status(snapshot.now_s, mode, switches_off(settings), result.plan.standings, reasons)
         is_success = _keeps_control(result.outcomes)
-        _publish(in_force, snapshot, status, renews_table=is_success)
+        _publish(in_force, store, snapshot, status, renews_table=is_success)
+        if settings.learning.reports:
+            report.notices += inbox.tidy()
         if is_success:
             store.save_success(snapshot.now_s)
 
@@ -110,7 +117,11 @@ def look(cluster: Cluster, settings: Settings) -> tuple[Snapshot, Memory, list[s
         notices += reconcile(store.ledger, snapshot)[1]
         if store.ledger.paused:
             notices.append("fairpack is paused, and changes nothing until `fairpack resume`.")
-        return snapshot, recall(store, snapshot), notices
+        snapshot, of_credits = with_credits(snapshot, settings, saves=False)
+        snapshot, of_learning = learn(
+            snapshot, cluster, store, settings, ReportFolder(settings.paths.publish)
+        )
+        return snapshot, recall(store, snapshot), notices + of_credits + of_learning
 
 
 def switches_off(settings: Settings) -> tuple[str, ...]:
@@ -162,7 +173,9 @@ def _usable_store(path: Path, report: Report) -> Store:
     return store
 
 
-def _publish(settings: Settings, snapshot: Snapshot, status: Status, *, renews_table: bool) -> None:
+def _publish(
+    settings: Settings, store: Store, snapshot: Snapshot, status: Status, *, renews_table: bool
+) -> None:
     folder = settings.paths.publish
     try:
         make_public_folder(folder)
@@ -171,5 +184,9 @@ def _publish(settings: Settings, snapshot: Snapshot, status: Status, *, renews_t
         elif renews_table:
             write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
         publish_status(folder, status, snapshot)
+        if snapshot.gpu_types:
+            publish_profiles(
+                folder, estimator_of(store, snapshot, settings), store.library.versions, snapshot
+            )
     except OSError as error:
         raise FairpackError(f"Cannot publish in {folder}: {error.strerror}. Check paths.publish.") from None

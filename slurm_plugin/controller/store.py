@@ -1,19 +1,26 @@
-"""The state file: the ledger, the policy's memory, the journal and the history of standings."""
+"""The state file: the ledger, the policy's memory, the profiles, the journal and the history of standings."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from slurm_plugin.controller.files import write_atomically
+from slurm_plugin.controller.learned import Bookmarks
 from slurm_plugin.controller.ledger import Ledger
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.plan import Action, EditJob, Memory, Requeue, SetLimit, Standing
+from slurm_plugin.model.profile import Evidence, Key
+from slurm_plugin.profiles.library import Library
+
+if TYPE_CHECKING:
+    from slurm_plugin.profiles.estimator import Estimator
 
 SCHEMA_VERSION = 1
 JOURNAL_ENTRIES = 20_000
@@ -28,6 +35,7 @@ CREATE TABLE journal (
     result TEXT NOT NULL, detail TEXT NOT NULL
 );
 CREATE TABLE history (id INTEGER PRIMARY KEY, at_s REAL NOT NULL, standings BLOB NOT NULL);
+CREATE TABLE profiles (key BLOB PRIMARY KEY, evidence BLOB NOT NULL);
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
@@ -56,6 +64,7 @@ _T = TypeVar("_T")
 _LEDGER = TypeAdapter(Ledger)
 _SPARE = TypeAdapter(_SpareLedger)
 _MEMORY = TypeAdapter(Memory)
+_BOOKMARKS, _KEY, _EVIDENCE = TypeAdapter(Bookmarks), TypeAdapter(Key), TypeAdapter(Evidence)
 _TIME: TypeAdapter[float | None] = TypeAdapter(float | None)
 _STANDINGS = TypeAdapter(tuple[Standing, ...])
 _ACTIONS: dict[str, TypeAdapter[Any]] = {k.__name__: TypeAdapter(k) for k in (SetLimit, EditJob, Requeue)}
@@ -69,6 +78,7 @@ class Store:
         self.path = path
         self.notices: list[str] = []
         self.file = None if as_copy else path
+        self.estimator: Estimator | None = None  # kept so that its work serves a simulation's next cycle
         with self._explained():
             if self.file:
                 self.file.touch(mode=0o600)
@@ -104,6 +114,22 @@ class Store:
                 )
             return store
 
+    @cached_property
+    def library(self) -> Library:
+        """A profile that cannot be understood is learned again."""
+        profiles = []
+        with self._explained():
+            for (evidence,) in self._db.execute("SELECT evidence FROM profiles ORDER BY key").fetchall():
+                with suppress(ValidationError):
+                    profiles.append(_EVIDENCE.validate_json(evidence))
+        return Library(profiles)
+
+    @cached_property
+    def bookmarks(self) -> Bookmarks:
+        with self._explained(), suppress(ValidationError):
+            return self._load("bookmarks", _BOOKMARKS) or Bookmarks()
+        return Bookmarks()
+
     def close(self) -> None:
         self._db.close()
 
@@ -133,6 +159,17 @@ class Store:
             self._db.execute("INSERT INTO history (at_s, standings) VALUES (?, ?)", (now_s, active))
             if last:
                 self._db.execute("DELETE FROM history WHERE id <= ?", (last[0] + 1 - HISTORY_POINTS,))
+
+    def save_learning(self) -> None:
+        if self.file:
+            with self._explained(), self._db:
+                self._put("bookmarks", _BOOKMARKS.dump_json(self.bookmarks))
+                for key in self.library.unsaved:
+                    self._db.execute("DELETE FROM profiles WHERE key = ?", (_KEY.dump_json(key),))
+                    if evidence := self.library.get(key):
+                        row = _KEY.dump_json(key), _EVIDENCE.dump_json(evidence)
+                        self._db.execute("INSERT INTO profiles VALUES (?, ?)", row)
+        self.library.unsaved.clear()
 
     def save_success(self, now_s: float) -> None:
         self.succeeded_at_s = now_s

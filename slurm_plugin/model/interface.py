@@ -6,6 +6,7 @@ from typing import Protocol
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.job import Job, Steering
 from slurm_plugin.model.plan import SetLimit
+from slurm_plugin.model.profile import Finished
 
 
 class Cluster(Protocol):
@@ -17,6 +18,9 @@ class Cluster(Protocol):
         """These jobs as they are now. One that has ended is absent."""
 
     def read_limits(self) -> GpuCounts: ...
+
+    def read_finished(self, since_s: float, until_s: float) -> Sequence[Finished]:
+        """The GPU jobs that completed in this time, oldest first."""
 
     def set_limits(self, changes: Sequence[SetLimit]) -> None: ...
 
@@ -31,6 +35,9 @@ class Cluster(Protocol):
 
     def await_pending(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
         """Like `read_jobs`, once the jobs have given back their GPUs or the time is up."""
+
+    def await_started(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        """Like `read_jobs`, once none of the jobs waits or the time is up."""
 
     def resume(self, job: Job) -> None:
         """Release a requeued job, eligible at once and with its earlier log safe."""

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-MOST_SAMPLES = 240  # in one profile
+MOST_SAMPLES = 160  # in one profile
+LONGEST_TEXT = 200
 
-Text = Annotated[str, Field(max_length=200)]
+Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
 Rate = Annotated[float, Field(ge=1e-12, le=1e15)]
@@ -83,14 +84,7 @@ class Finished(NamedTuple):
     """A job that Slurm's accounting saw complete in one run, on whole GPUs of one type."""
 
     key: Key
-    job: str
-    series: str  # the same for jobs that are likely to have done equal work
-    gpu_type: str
-    gpus: int
-    nodes: int
-    seconds: float
-    peak_mem_mib: int | None = None
-    utilisation: float | None = None
+    sample: Sample
 
 
 @dataclass(frozen=True, slots=True)

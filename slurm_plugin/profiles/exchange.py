@@ -1,16 +1,21 @@
 """How a user's commands hand in evidence and read profiles, through the published folder."""
 
 import os
+import pwd
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from slurm_plugin.model.cluster import GpuType
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.profile import Estimate, Evidence, Progress
+from slurm_plugin.profiles.catalogue import describe
+from slurm_plugin.profiles.library import Library
 
 REPORTS_FOLDER, PROFILES_FOLDER, SITE_FILE = "reports", "profiles", "site.json"
 PROGRESS_SUFFIX, EVIDENCE_SUFFIX = ".progress", ".evidence"
@@ -26,6 +31,7 @@ class HandedIn:
 @dataclass(frozen=True, slots=True)
 class Published:
     estimates: tuple[Estimate, ...]
+    gpu_types: dict[str, GpuType]
     version: Literal[1] = 1
 
 
@@ -52,20 +58,65 @@ def hand_in(publish: Path, evidence: Sequence[Evidence]) -> None:
             f"Cannot write in {draft.parent}: {error.strerror}. `fairpack run` makes that folder "
             "while learning.reports is on."
         ) from None
+    # Its owner cannot list that folder, so a link remembers the name. It dangles once the file is taken in.
+    with suppress(OSError, RuntimeError):
+        _receipts().mkdir(parents=True, exist_ok=True, mode=0o700)
+        (_receipts() / draft.stem).symlink_to(draft.with_suffix(EVIDENCE_SUFFIX).absolute())
 
 
 def read_profiles(publish: Path, *, everyones: bool = False) -> list[Estimate]:
-    """This user's profiles and then the site's, as of the last cycle. Or all that this user may see."""
+    """This user's profiles and then the site's, or all that this user may see.
+
+    What the user has handed in since the last cycle comes first, and stands for the profile of its name.
+    """
     folder = publish / PROFILES_FOLDER
-    paths = (
-        sorted(folder.glob("*.json")) if everyones else [folder / f"{os.geteuid()}.json", folder / SITE_FILE]
+    paths = [folder / f"{os.geteuid()}.json", folder / SITE_FILE]
+    published = list(
+        _published([*paths, *sorted(set(folder.glob("*.json")) - set(paths))] if everyones else paths)
     )
-    estimates: list[Estimate] = []
+    waiting = _waiting(publish, published[0].gpu_types if published else {})
+    return [
+        *waiting,
+        *(e for file in published for e in file.estimates if all(e.key != w.key for w in waiting)),
+    ]
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _published(paths: Sequence[Path]) -> Iterator[Published]:
     for path in paths:
         try:
-            estimates += PUBLISHED.validate_json(path.read_bytes()).estimates
+            yield PUBLISHED.validate_json(path.read_bytes())
         except (FileNotFoundError, PermissionError):
             continue
         except ValidationError:
             raise FairpackError(f"{path} is damaged, or another release of fairpack wrote it.") from None
-    return estimates
+
+
+def _waiting(publish: Path, gpu_types: dict[str, GpuType]) -> list[Estimate]:
+    library, user = Library(), user_name(os.geteuid())
+    with suppress(OSError, RuntimeError, ValidationError):
+        for link in sorted(_receipts().iterdir(), key=lambda link: link.lstat().st_mtime_ns):
+            if not link.exists():
+                link.unlink()
+            elif link.readlink().parent == publish.absolute() / REPORTS_FOLDER:
+                for evidence in HANDED_IN.validate_json(link.read_bytes()).evidence:
+                    library.add(
+                        replace(evidence, key=evidence.key._replace(user=user), at_s=link.stat().st_mtime)
+                    )
+    named = {sample.gpu_type for evidence in library.of(user).values() for sample in evidence.samples}
+    if not named:
+        return []
+    from slurm_plugin.profiles.estimator import Estimator  # late, as it needs numpy
+
+    estimator = Estimator(library, gpu_types or {name: describe(name) for name in sorted(named)}, {})
+    return list(map(estimator.estimate, estimator.keys_of(user)))
+
+
+def _receipts() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fairpack", "handed-in")

@@ -1,0 +1,105 @@
+"""The folder in which jobs leave reports and users leave profiles. Anyone can write there, so trust nothing.
+
+Only the controller can list it, and the files' names cannot be guessed. A file speaks for its owner.
+"""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from slurm_plugin.controller.files import make_public_folder
+from slurm_plugin.controller.learning import News
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.job import State
+from slurm_plugin.model.profile import Evidence, Progress
+from slurm_plugin.profiles import exchange
+
+MOST_FILES = 50_000  # looked at in one cycle
+MOST_HANDED_IN = 4  # files of one user in one cycle; the others wait
+LITTER_AFTER_S = 600
+_DROP_BOX = 0o1733
+
+
+class ReportFolder:
+    """An inbox. Reading leaves it as it is, so a preview and a cycle that fails both lose nothing."""
+
+    def __init__(self, publish: Path) -> None:
+        self._folder = publish / exchange.REPORTS_FOLDER
+        self._spent: list[Path] = []
+        self._refusals: list[str] = []
+
+    def __call__(self, snapshot: Snapshot) -> News:
+        running = {job.id: job.user for job in snapshot.jobs if job.state is not State.PENDING}
+        reports: dict[str, Progress] = {}
+        evidence: list[Evidence] = []
+        handed_in: Counter[int] = Counter()
+        for path, facts in sorted(self._files(), key=lambda file: file[1].st_mtime, reverse=True):
+            job_id, user = path.name.partition(".")[0], exchange.user_name(facts.st_uid)
+            if (
+                path.suffix == exchange.PROGRESS_SUFFIX
+                and running.get(job_id) == user
+                and job_id not in reports
+            ):
+                with suppress(OSError, ValidationError):
+                    report = exchange.PROGRESS.validate_json(_read(path, facts, exchange.MOST_PROGRESS_BYTES))
+                    reports[job_id] = replace(report, job=job_id)
+            elif path.suffix == exchange.EVIDENCE_SUFFIX:
+                handed_in[facts.st_uid] += 1
+                if handed_in[facts.st_uid] <= MOST_HANDED_IN:
+                    evidence[:0] = self._evidence_in(path, facts, user)
+                    self._spent.append(path)
+            elif abs(snapshot.now_s - facts.st_mtime) > LITTER_AFTER_S:
+                self._spent.append(path)
+        return News(list(reports.values()), evidence)
+
+    def tidy(self) -> list[str]:
+        """Once what was read is saved, remove what is spent. Makes the folder if need be. Returns notices."""
+        try:
+            if not self._folder.is_dir():
+                make_public_folder(self._folder.parent)
+                self._folder.mkdir()
+                self._folder.chmod(_DROP_BOX)
+        except OSError as error:
+            return [f"Cannot make {self._folder}: {error.strerror}. Jobs cannot report their speed."]
+        for path in self._spent:
+            with suppress(OSError):
+                try:
+                    path.unlink()
+                except IsADirectoryError:
+                    path.rmdir()
+        return self._refusals
+
+    def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            for entry in islice(entries, MOST_FILES):
+                with suppress(OSError):
+                    yield Path(entry.path), entry.stat(follow_symlinks=False)
+
+    def _evidence_in(self, path: Path, facts: os.stat_result, user: str) -> list[Evidence]:
+        try:
+            found = exchange.HANDED_IN.validate_json(_read(path, facts, exchange.MOST_EVIDENCE_BYTES))
+        except (OSError, ValidationError):
+            self._refusals[:] = [
+                f"Dropped a file of {user}'s from {self._folder}: it holds no valid profiles."
+            ]
+            return []
+        return [replace(evidence, key=evidence.key._replace(user=user)) for evidence in found.evidence]
+
+
+def _read(path: Path, listed: os.stat_result, most_bytes: int) -> bytes:
+    """Only a plain file of the owner that was listed: no link to someone else's, and no pipe to wait on."""
+    if not stat.S_ISREG(listed.st_mode):
+        raise OSError("it is not a plain file")
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        facts = os.fstat(file.fileno())
+        is_own = stat.S_ISREG(facts.st_mode) and facts.st_uid == listed.st_uid and facts.st_nlink <= 1
+        if not is_own or facts.st_size > most_bytes:
+            raise OSError("it is not a plain file of the right owner and size")
+        return file.read(most_bytes)

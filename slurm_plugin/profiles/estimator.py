@@ -1,0 +1,147 @@
+"""From the library's evidence to what is believed of a profile.
+
+A profile draws on its owner's evidence in its account, on the owner's probes and on the site's profiles.
+Nothing that one user hands in or reports reaches another's.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_plugin.model.cluster import GpuType
+from slurm_plugin.model.profile import Belief, Estimate, Evidence, Key, Sample, Source
+from slurm_plugin.model.settings import Profile
+from slurm_plugin.profiles import summaries
+from slurm_plugin.profiles.inference import Guess, Speeds, Timings
+from slurm_plugin.profiles.library import Library
+
+_NEVER = 1e-12  # as a rate
+_WORDS = (Source.PLANNER, Source.STATED)
+
+
+class Word(NamedTuple):
+    """The speeds in a job's own directives."""
+
+    speeds: tuple[tuple[str, float], ...]
+    source: Source
+
+    def samples(self) -> Iterator[Sample]:
+        return (Sample(u, speed, source=self.source) for u, speed in self.speeds if speed > _NEVER)
+
+
+class _Digest(NamedTuple):
+    """What one profile's evidence says with no help from similar ones."""
+
+    layers: tuple[Evidence, ...]
+    samples: list[Sample]
+    word: Guess | None
+    timings: Timings | None
+    as_similar: Guess | None
+
+
+class Estimator:
+    """It follows the library as that changes, and works a profile out again only then."""
+
+    def __init__(
+        self, library: Library, gpu_types: Mapping[str, GpuType], site_profiles: Mapping[str, Profile]
+    ) -> None:
+        self.basis = gpu_types, site_profiles
+        self._library, self._speeds = library, Speeds(gpu_types)
+        self._from_settings = {name: _as_evidence(name, profile) for name, profile in site_profiles.items()}
+        self._digests: dict[Key, _Digest] = {}
+        self._estimates: dict[tuple[Key, Word | None], tuple[object, Estimate]] = {}
+
+    def users(self) -> list[str]:
+        return list(filter(None, self._library.users()))
+
+    def keys_of(self, user: str) -> list[Key]:
+        """The site's, for no user."""
+        from_settings = () if user else (evidence.key for evidence in self._from_settings.values())
+        return sorted({*self._library.of(user), *from_settings})
+
+    def estimate(self, key: Key, word: Word | None = None) -> Estimate:
+        version = self._library.versions[key.user], self._library.versions[""]
+        known = self._estimates.get((key, word))
+        if not known or known[0] != version:
+            known = self._estimates[key, word] = version, self._estimate(key, word)
+        return known[1]
+
+    def _estimate(self, key: Key, word: Word | None) -> Estimate:
+        layers, samples, guess, timings, _ = self._digest(key)
+        guess = (word and self._speeds.word(dict(word.speeds), word.source)) or guess
+        if guess and not timings:
+            guesses = [guess]
+        else:
+            # The site's profiles are of other people's jobs, so it takes timings to find one that is similar.
+            similar = self._similar(key, with_the_sites=timings is not None)
+            guesses = [self._speeds.catalogue, *similar, *filter(None, [guess])]
+        speeds = self._speeds.beliefs(
+            self._speeds.update(guesses, timings), timings.sources if timings else {}
+        )
+        return Estimate(
+            key=key,
+            speeds=speeds,
+            rates=summaries.rates(samples),
+            kept=summaries.kept(samples, speeds),
+            peak_mem_mib=summaries.peak_mem_mib(samples),
+            utilisation=summaries.utilisation(samples),
+            spread_cost=summaries.spread_cost(samples, speeds) or _given_spread_cost(layers),
+            jobs=len({sample.job for sample in samples if sample.source not in _WORDS}),
+            at_s=max((layer.at_s for layer in layers), default=0.0),
+        )
+
+    def _similar(self, key: Key, *, with_the_sites: bool) -> list[Guess]:
+        others = [k for k in self.keys_of(key.user) if k.account in ("", key.account)] if key.user else []
+        others += self.keys_of("") if with_the_sites else []
+        return [guess for k in others if k.name != key.name and (guess := self._digest(k).as_similar)]
+
+    def _digest(self, key: Key) -> _Digest:
+        widest_first = dict.fromkeys([Key("", "", key.name), key._replace(account=""), key])
+        layers = tuple(
+            filter(None, [self._from_settings.get(key.name), *map(self._library.get, widest_first)])
+        )
+        if key not in self._digests or self._digests[key].layers != layers:
+            samples = [sample for layer in layers for sample in layer.samples]
+            word, timings = self._word_in(layers), self._speeds.timings(samples)
+            # An unchecked word in one job's directives is not spread to its owner's other jobs.
+            alone = None if key.user else word
+            if timings:
+                alone = self._speeds.update([self._speeds.catalogue, *filter(None, [word])], timings)
+            self._digests[key] = _Digest(
+                layers, samples, word, timings, alone and self._speeds.as_similar(alone)
+            )
+        return self._digests[key]
+
+    def _word_in(self, layers: Sequence[Evidence]) -> Guess | None:
+        for source in _WORDS:
+            for layer in reversed(layers):
+                speeds = {s.gpu_type: s.rate for s in layer.samples if s.source is source and not s.partner}
+                if guess := self._speeds.word(speeds, source):
+                    return guess
+        return None
+
+
+def _given_spread_cost(layers: Sequence[Evidence]) -> Belief | None:
+    for layer in reversed(layers):
+        if layer.spread_cost is not None:
+            is_probe = any(sample.source is Source.MEASURED for sample in layer.samples)
+            return (summaries.probed if is_probe else summaries.stated)(layer.spread_cost)
+    return None
+
+
+def _as_evidence(name: str, profile: Profile) -> Evidence:
+    memory_mib = round(profile.memory_gib * 1024) if profile.memory_gib else None
+    samples = tuple(
+        Sample(
+            gpu_type,
+            max(speed * part, _NEVER),
+            partner=partner,
+            source=Source.STATED,
+            series="settings",
+            peak_mem_mib=memory_mib,
+            utilisation=profile.utilisation,
+        )
+        for gpu_type, speed in profile.speeds.items()
+        for partner, part in {"": 1.0, **profile.beside}.items()
+        if speed > 0
+    )
+    return Evidence(Key("", "", name), samples, profile.spread_cost)

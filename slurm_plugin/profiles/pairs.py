@@ -1,0 +1,58 @@
+"""The table of speeds on a shared GPU: what was believed before, with the profiles' figures laid over it."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+
+from slurm_plugin.model.cluster import PairSpeeds
+from slurm_plugin.model.profile import Estimate, Key, Source
+from slurm_plugin.profiles.kinds import is_named
+
+
+def partner_name(partner: Key, seen_by: Key) -> str:
+    """What one profile calls another. It does not give away another user's folder or job name."""
+    return partner.name if is_named(partner) or partner.user == seen_by.user else _alias(partner)
+
+
+def pair_speeds(prior: PairSpeeds, prior_kinds: Mapping[Key, str], of: Mapping[Key, Estimate]) -> PairSpeeds:
+    """Its kinds are the keys, as text. `prior_kinds` gives what each is called in the prior table."""
+    kinds = {key: str(key) for key in prior_kinds}
+    table: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for gpu_type, rows in prior.items():
+        for key, kind in prior_kinds.items():
+            if row := rows.get(kind):
+                table[gpu_type][kinds[key]] = {
+                    kinds[k]: row[was] for k, was in prior_kinds.items() if was in row
+                }
+
+    called: dict[str, list[Key]] = defaultdict(list)
+    for key in kinds:
+        called[key.name].append(key)
+        called[_alias(key)].append(key)
+    measured = {}
+    for key, estimate in of.items():
+        for setting, belief in estimate.kept:
+            for partner in called[setting.partner]:
+                if partner_name(partner, key) != setting.partner:
+                    continue
+                if belief.source is Source.MEASURED:
+                    measured[setting.gpu_type, kinds[key], kinds[partner]] = round(belief.value, 2)
+                else:
+                    table[setting.gpu_type][kinds[key]][kinds[partner]] = round(belief.value, 2)
+
+    for (gpu_type, kind, other), part in measured.items():
+        of_type = table[gpu_type]
+        # A guest that has never run alone cannot be measured. It is taken to disappoint as its host does.
+        if (gpu_type, other, kind) not in measured:
+            expected, others_part = of_type[kind].get(other), of_type[other].get(kind, part)
+            of_type[other][kind] = (
+                round(others_part * min(part / expected, 1.0), 2) if expected else others_part
+            )
+        of_type[kind][other] = part
+    return {gpu_type: dict(rows) for gpu_type, rows in table.items()}
+
+
+@lru_cache(maxsize=4096)
+def _alias(key: Key) -> str:
+    return "other/" + hashlib.sha256(str(key).encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,102 @@
+"""A profile's other beliefs, read off its samples once its speed on each type is known."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from statistics import median, stdev
+
+from slurm_plugin.model.profile import Belief, Sample, Setting, Source
+
+_ONE_SAMPLE_ERROR = {Source.MEASURED: 0.1, Source.HISTORY: 0.2}
+_WORD_ERROR = 0.3
+_MOST_SCATTER = 0.4  # jobs whose rates differ by more are no yardstick for one another
+_RANKS = {source: rank for rank, source in enumerate(Source)}
+
+Speeds = Mapping[str, Belief]
+
+
+def rates(samples: Sequence[Sample]) -> tuple[tuple[Setting, Belief], ...]:
+    timed = [s for s in samples if s.source is Source.MEASURED and not s.partner]
+    # One unit of work throughout: that of the newest sample.
+    return _by_setting((sample, sample.rate) for sample in timed if sample.series == timed[-1].series)
+
+
+def kept(samples: Sequence[Sample], speeds: Speeds) -> tuple[tuple[Setting, Belief], ...]:
+    alone = [s for s in samples if not s.partner and s.gpus == 1 and s.gpu_type in speeds]
+    shared = (s for s in samples if s.partner and s.gpu_type in speeds)
+    return _by_setting(
+        (sample, min(sample.rate / solo_rate, 1.0))
+        for sample in shared
+        if (solo_rate := _solo_rate(sample, alone, speeds))
+    )
+
+
+def peak_mem_mib(samples: Sequence[Sample]) -> Belief | None:
+    return _strongest([(s, s.peak_mem_mib) for s in samples if s.peak_mem_mib], max)
+
+
+def utilisation(samples: Sequence[Sample]) -> Belief | None:
+    return _strongest([(s, s.utilisation) for s in samples if s.utilisation is not None and not s.partner])
+
+
+def spread_cost(samples: Sequence[Sample], speeds: Speeds) -> Belief | None:
+    """From the same count of GPUs of one type, timed on one machine and on several."""
+    slowdowns = []
+    alone = [s for s in samples if not s.partner and s.gpu_type in speeds]
+    for sample in alone:
+        on_one = [s for s in alone if (s.gpu_type, s.gpus, s.nodes) == (sample.gpu_type, sample.gpus, 1)]
+        if sample.nodes > 1 and (rate := _solo_rate(sample, on_one, speeds)):
+            slowdowns.append((sample, rate / sample.rate))
+    found = _strongest(slowdowns)
+    return found and Belief(min(max(found.value - 1, 0.0), 100.0), found.source, found.error)
+
+
+def stated(value: float) -> Belief:
+    return Belief(value, Source.STATED, _WORD_ERROR)
+
+
+def probed(value: float) -> Belief:
+    return Belief(value, Source.MEASURED, _ONE_SAMPLE_ERROR[Source.MEASURED])
+
+
+def _solo_rate(sample: Sample, others: Sequence[Sample], speeds: Speeds) -> float | None:
+    """What the others say of its rate: by preference on its own type, and then its own job's."""
+    by_nearness = defaultdict(list)
+    for other in others:
+        if (other.source, other.series) == (sample.source, sample.series):
+            scaled = other.rate * speeds[sample.gpu_type].value / speeds[other.gpu_type].value
+            by_nearness[other.gpu_type == sample.gpu_type, other.job == sample.job].append(scaled)
+    for _, found in sorted(by_nearness.items(), reverse=True):
+        if _scatter(found) <= _MOST_SCATTER:
+            return median(found)
+    return None
+
+
+def _by_setting(values: Iterable[tuple[Sample, float]]) -> tuple[tuple[Setting, Belief], ...]:
+    groups = defaultdict(list)
+    for sample, value in values:
+        groups[sample.gpu_type, sample.gpus, sample.nodes, sample.partner].append((sample, value))
+
+    def beliefs() -> Iterator[tuple[Setting, Belief]]:
+        for setting, group in sorted(groups.items()):
+            if belief := _strongest(group):
+                yield Setting(*setting), belief
+
+    return tuple(beliefs())
+
+
+def _strongest(
+    values: Sequence[tuple[Sample, float]], combine: Callable[[list[float]], float] = median
+) -> Belief | None:
+    if not values:
+        return None
+    source = max((sample.source for sample, _ in values), key=_RANKS.__getitem__)
+    found = [value for sample, value in values if sample.source is source]
+    if source not in _ONE_SAMPLE_ERROR:
+        return Belief(found[-1], source, _WORD_ERROR)
+    return Belief(combine(found), source, max(_ONE_SAMPLE_ERROR[source] / len(found) ** 0.5, _scatter(found)))
+
+
+def _scatter(values: Sequence[float]) -> float:
+    logs = [math.log(value) for value in values if value > 0]
+    return stdev(logs) if len(logs) > 1 else 0.0
