@@ -30,6 +30,10 @@ def _a_number(context: click.Context, parameter: click.Parameter, value: float) 
     metavar="FRACTION",
     help="The jobs that opt in to requeues.",
 )
+@click.option("--packing", is_flag=True, help="Every one-GPU job may share a GPU, with a job of any account.")
+@click.option(
+    "--learn", is_flag=True, help="Tell the controller no speeds: it learns them from noisy reports."
+)
 @click.option("--runs-out", type=FILE, metavar="RUNS.csv", help="Write where and when each job ran.")
 @click.option(
     "--until",
@@ -46,6 +50,8 @@ def simulate(
     folder: Path,
     policy: "Policy",
     movable: float,
+    packing: bool,
+    learn: bool,
     runs_out: Path | None,
     until_s: float,
     settings_path: Path | None,
@@ -57,11 +63,14 @@ def simulate(
     from slurm_plugin.sim import simulation
     from slurm_plugin.sim.adherence import Adherence
     from slurm_plugin.sim.metrics import measure
+    from slurm_plugin.sim.reports import Reporting
     from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
 
     scenario = load_scenario(folder)
     settings = settings_from(settings_path) if settings_path else Settings()
-    setup = simulation.Setup(policy, movable, until_s, settings.with_all_enabled())
+    settings = simulation.with_packing(settings) if packing else settings
+    reporting = Reporting() if learn else None
+    setup = simulation.Setup(policy, movable, until_s, settings.with_all_enabled(), reporting=reporting)
     adherence = Adherence(scenario)
     with progress_bar(f"Simulating {policy}", len(scenario.jobs)) as on_progress:
         history = simulation.simulate(scenario, setup, adherence.watch, on_progress)

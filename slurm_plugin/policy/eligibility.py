@@ -51,6 +51,8 @@ class Eligibility:
         fits, declared = self._fits[ask.request], self._declared_speeds(ask.directives)
         ruled_out = {u: why for u in self._types if (why := self._objection(u, ask, fits, declared))}
         usable = [gpu_type for gpu_type in fits if gpu_type not in ruled_out]
+        if not usable and ask.peak_mem_mib:  # What its like have used must never strand a job.
+            return self.menu(ask._replace(peak_mem_mib=None))
 
         assumed = declared or self._catalogue_speeds()
         if ask.fixed_type and ask.fixed_type not in assumed:

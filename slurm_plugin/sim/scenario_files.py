@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from slurm_plugin.controller.sheets import Row, read_rows
 from slurm_plugin.model.cluster import PairSpeeds
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
-from slurm_plugin.sim.sheets import Row, read_rows
 
 JOB_COLUMNS = (
     "job_id",

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from slurm_plugin.controller.cycle import CycleResult, run_cycle
+from slurm_plugin.controller.learning import Inbox
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Steering
 from slurm_plugin.model.settings import Profile, Settings
 from slurm_plugin.sim.cluster import SimulatedCluster
+from slurm_plugin.sim.reports import Reporting, ReportingCluster
 from slurm_plugin.sim.scenario import Run, Scenario, Timing
 from slurm_plugin.sim.scheduler import backfill, main_pass
 from slurm_plugin.sim.slurmctld import Slurmctld
@@ -29,6 +31,7 @@ class Setup:
     settings: Settings = field(default_factory=lambda: Settings().with_all_enabled())
     timing: Timing = field(default_factory=Timing)
     skips_quiet_cycles: bool = True  # those that the last plan says would be empty
+    reporting: Reporting | None = None  # whether jobs report their progress
 
 
 @dataclass
@@ -38,6 +41,16 @@ class History:
     timed_out: set[str] = field(default_factory=set)
     cycles: int = 0
     slowest_decision_s: float = 0.0
+
+
+def with_packing(settings: Settings) -> Settings:
+    """Switched on, and between any accounts."""
+    return settings.model_copy(
+        update={
+            "enable": settings.enable.model_copy(update={"packing": True}),
+            "packing": settings.packing.model_copy(update={"across_accounts": True}),
+        }
+    )
 
 
 def simulate(
@@ -106,6 +119,9 @@ def _next_tick_s(now_s: float, period_s: float) -> float:
 class _Controller:
     """Cron's part. The scenario's speeds reach the controller as the profiles in its settings."""
 
+    cluster: SimulatedCluster
+    _inbox: Inbox | None = None
+
     def __init__(
         self,
         slurm: Slurmctld,
@@ -117,7 +133,12 @@ class _Controller:
         speeds = slurm.scenario.believed_speeds or slurm.scenario.speeds
         profiles = {name: Profile.model_construct(speeds=dict(by_type)) for name, by_type in speeds.items()}
         self._settings = setup.settings.model_copy(update={"profiles": profiles})
-        self.cluster = SimulatedCluster(slurm, self._settings, setup.movable_fraction)
+        if setup.reporting:
+            reporting = ReportingCluster(slurm, self._settings, setup.movable_fraction, setup.reporting)
+            self.cluster, self._inbox = reporting, reporting.inbox
+            self._settings = setup.reporting.controller_settings(self._settings)
+        else:
+            self.cluster = SimulatedCluster(slurm, self._settings, setup.movable_fraction)
         self._slurm, self._store, self._setup, self._history, self._on_cycle = (
             slurm,
             store,
@@ -131,7 +152,7 @@ class _Controller:
         self._history.cycles += 1
         if self._slurm.version == self._quiet_version and self._slurm.now_s < self._quiet_until_s:
             return
-        result = run_cycle(self.cluster, self._store, self._settings)
+        result = run_cycle(self.cluster, self._store, self._settings, inbox=self._inbox)
         if result.failures:
             raise FairpackError(f"The simulated Slurm refused an action: {result.failures[0].detail}")
         self._history.slowest_decision_s = max(self._history.slowest_decision_s, result.decision_cpu_s)
