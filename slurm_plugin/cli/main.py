@@ -21,6 +21,8 @@ COMMANDS = {
     "journal": "enquire",
     "snapshot": "preview",
     "estimate": "estimating",
+    "profile": "probing",
+    "advise": "advising",
     "pause": "steer",
     "resume": "steer",
     "release": "steer",
