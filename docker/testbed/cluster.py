@@ -16,7 +16,18 @@ import docker
 from docker.errors import NotFound
 from testbed import accounts
 from testbed.image import ensure_image
-from testbed.recipe import ACCOUNT_OF, ADMIN, CHECKOUT, MOUNTED_CHECKOUT, SLURMDBD_CONF, Recipe, launchers
+from testbed.recipe import (
+    ACCOUNT_OF,
+    ADMIN,
+    CHECKOUT,
+    MOUNTED_CHECKOUT,
+    SLURMDBD_CONF,
+    TASK_PROLOG,
+    Recipe,
+    launchers,
+)
+
+from slurm_plugin.slurm.sharing import FORGET_THE_GPU
 
 T = TypeVar("T")
 
@@ -80,6 +91,8 @@ class Testbed:
             "/etc/slurm/gres.conf": self.recipe.gres_conf(),
             "/etc/slurm/cgroup.conf": "CgroupPlugin=disabled\n",
             "/etc/slurm/slurmdbd.conf": SLURMDBD_CONF,
+            "/etc/slurm/topology.conf": self.recipe.topology_conf(),
+            TASK_PROLOG: f"#!/bin/sh\n{FORGET_THE_GPU}\n",
         }
         self._put("head", files | launchers())
         self.run(_INSTALL_PLUGIN)
@@ -110,7 +123,9 @@ class Testbed:
         }
 
     def _create_node(self, node: str, image: str) -> None:
-        config = self._container(node, image, volumes_from=[f"{self.name}-head"])
+        config = self._container(
+            node, image, volumes_from=[f"{self.name}-head"], cap_add=list(self.recipe.node_capabilities)
+        )
         self._docker.api.start(self._docker.api.create_container(**config))
         self._put(node, launchers())
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 MOUNTED_CHECKOUT = "/opt/fairpack"
+TASK_PROLOG = "/etc/slurm/task_prolog.sh"
 
 ADMIN = "fairpack"  # runs the controller: a Slurm Admin, and not root
 ACCOUNT_OF = {"user-a": "lab-a", "user-b": "lab-b", "user-c": "lab-c"}
@@ -71,6 +72,8 @@ class Recipe:
     suite: str = os.environ.get("FAIRPACK_TEST_SUITE", "trixie")
     nodes: Mapping[str, Mapping[str, int]] = field(default_factory=lambda: SIX_NODES)  # type "" is untyped
     shards_per_gpu: int = 0
+    racks: Mapping[str, str] = field(default_factory=dict)  # each leaf switch's nodes, such as "n[1-2]"
+    node_capabilities: tuple[str, ...] = ()  # for the nodes' containers, such as NET_ADMIN
     managed_qos: bool = True  # each account has its fp-ACCOUNT as the default QoS, and may use normal too
     mounts: Mapping[str, str] = field(default_factory=dict)  # host path to container path, read-only
     image_steps: str = ""  # more Dockerfile lines
@@ -86,7 +89,10 @@ class Recipe:
             settings |= {
                 "GresTypes": "gpu,shard",
                 "AccountingStorageTRES": ",".join([*tracked, "gres/shard"]),
+                "TaskProlog": TASK_PROLOG,
             }
+        if self.racks:
+            settings["TopologyPlugin"] = "topology/tree"
         if self.fast_scheduler:
             settings["SchedulerParameters"] = FAST_SCHEDULER
         if self.plugin:
@@ -99,12 +105,12 @@ class Recipe:
     def _node_line(self, name: str) -> str:
         gpus = self.nodes[name]
         gres = [":".join(filter(None, ["gpu", kind, str(count)])) for kind, count in gpus.items()]
+        size = f"NodeName={name} CPUs=32 Sockets=1 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=16000"
+        if not gpus:
+            return size
         if self.shards_per_gpu:
             gres.append(f"shard:{self.shards_per_gpu * sum(gpus.values())}")
-        return (
-            f"NodeName={name} CPUs=32 Sockets=1 CoresPerSocket=32 ThreadsPerCore=1 RealMemory=16000 "
-            f"Gres={','.join(gres)} Features={','.join(kind or 'untyped' for kind in gpus)}"
-        )
+        return f"{size} Gres={','.join(gres)} Features={','.join(kind or 'untyped' for kind in gpus)}"
 
     def _partition_lines(self) -> list[str]:
         members = {"gpu": list(self.nodes)}
@@ -125,9 +131,13 @@ class Recipe:
                 files = f"/dev/fakegpu[{first}-{first + count - 1}]"
                 lines.append(f"NodeName={name} Name=gpu File={files}" + (f" Type={kind}" if kind else ""))
                 first += count
-            if self.shards_per_gpu:
+            if self.shards_per_gpu and gpus:
                 lines.append(f"NodeName={name} Name=shard Count={self.shards_per_gpu * first}")
         return "\n".join([*lines, ""])
+
+    def topology_conf(self) -> str:
+        leaves = "".join(f"SwitchName={name} Nodes={nodes}\n" for name, nodes in self.racks.items())
+        return leaves and f"{leaves}SwitchName=spine Switches={','.join(self.racks)}\n"
 
 
 def launchers() -> dict[str, str]:

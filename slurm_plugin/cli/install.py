@@ -47,7 +47,7 @@ def init(settings_path: Path | None) -> None:
         say(f"Wrote {path}, with every switch off. Limits will go on {place}.")
     else:
         say(f"Kept {path} as it is.")
-    findings = examine(SlurmCluster(settings), settings)
+    findings = examine(SlurmCluster(settings), settings, _program())
     for line in steps(findings, site.config["SLURM_CONF"], _cron_lines(path, site.user)):
         say(line)
 
@@ -64,7 +64,7 @@ def doctor(settings_path: Path | None, output_format: str) -> None:
     from slurm_plugin.slurm.cluster import SlurmCluster
 
     settings = settings_from(settings_path, required=True)
-    findings = examine(SlurmCluster(settings), settings)
+    findings = examine(SlurmCluster(settings), settings, _program())
     if output_format == "json":
         print_json({"findings": plain(findings)})
     else:
@@ -97,8 +97,12 @@ def _create(path: Path, text: str, user: str) -> None:
         raise FairpackError(f"Cannot write {path}: {error.strerror}. As root, first run: {command}") from None
 
 
+def _program() -> str:
+    return str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute())
+
+
 def _cron_lines(path: Path, user: str) -> list[str]:
-    program = shlex.quote(str(Path(shutil.which(sys.argv[0]) or sys.argv[0]).absolute()))
+    program = shlex.quote(_program())
     option = "" if path == Path(locations.SETTINGS_FILE) else f" --config {shlex.quote(str(path.absolute()))}"
     return [
         f"*/2 * * * * {user} {program} run{option}",

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Collection, Iterable, Iterator
 
+from slurm_plugin.controller.feature_checks import check_features
 from slurm_plugin.controller.finding import Finding, fail, ok, warn
+from slurm_plugin.controller.hook_checks import check_hooks
 from slurm_plugin.controller.host_checks import check_folders, check_plugin, check_state
 from slurm_plugin.controller.inputs import did_you_mean
 from slurm_plugin.controller.slurm_checks import check_slurm
@@ -15,7 +17,8 @@ from slurm_plugin.slurm.cluster import SlurmCluster
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE
 
 
-def examine(cluster: SlurmCluster, settings: Settings) -> list[Finding]:
+def examine(cluster: SlurmCluster, settings: Settings, program: str = "fairpack") -> list[Finding]:
+    """`program` is the path by which fairpack is run."""
     findings: list[Finding] = []
     try:
         site = cluster.read_site()
@@ -25,6 +28,7 @@ def examine(cluster: SlurmCluster, settings: Settings) -> list[Finding]:
         findings += [*check_plugin(site, settings), *check_folders(site, settings)]
         snapshot = cluster.read()
         findings += [*check_names(snapshot, settings), *check_time_limits(snapshot, settings)]
+        findings += [*check_features(site, snapshot, settings), *check_hooks(site.config, settings, program)]
     except ClusterError as error:
         findings.append(fail(f"Slurm cannot be read: {error}"))
     return [*findings, *check_state(settings, time.time())]
@@ -37,6 +41,8 @@ def check_names(snapshot: Snapshot, settings: Settings) -> list[Finding]:
         *_unknown("gpu_types", settings.gpu_types, types, "GPU type"),
         *_unknown("moves.partitions", settings.moves.partitions, snapshot.partitions, "partition"),
         *_unknown("moves.qos", settings.moves.qos, snapshot.qos, "QoS"),
+        *_unknown("packing.partitions", settings.packing.partitions, snapshot.partitions, "partition"),
+        *_unknown("packing.qos", settings.packing.qos, snapshot.qos, "QoS"),
     ]
     for name, profile in settings.profiles.items():
         findings += _unknown(f"profiles.{name}.speeds", profile.speeds, types, "GPU type")

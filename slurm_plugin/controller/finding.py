@@ -15,6 +15,7 @@ class Finding(NamedTuple):
     text: str
     commands: tuple[str, ...] = ()  # that mend it, for root's shell
     slurm_conf: tuple[str, ...] = ()  # lines that mend it, in place of any with the same key
+    node_commands: tuple[str, ...] = ()  # for root's shell on every compute node
 
 
 def ok(text: str) -> Finding:

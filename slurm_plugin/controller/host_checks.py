@@ -84,7 +84,7 @@ def _module(folder: Path) -> Finding:
     files = [
         path.relative_to(LUA_FOLDER) for path in LUA_FOLDER.rglob("*.lua") if path.name != "job_submit.lua"
     ]
-    if all(_text(folder / name) == _text(LUA_FOLDER / name) for name in files):
+    if all(read_text(folder / name) == read_text(LUA_FOLDER / name) for name in files):
         return ok(f"The plugin's module in {folder} is this release's.")
     return fail(
         f"The plugin's module is missing from {folder}, or is another release's.",
@@ -99,7 +99,7 @@ def _script(script: Path, settings: Settings) -> Finding:
     if not os.path.lexists(script):
         advice = "" if is_default else f" Copy the ready one, and set the table's path in it to {table}."
         return fail(f"There is no {script}.{advice}", join(["install", "-m", "644", str(ready), str(script)]))
-    text = _text(script)
+    text = read_text(script)
     if text is None:
         return warn(f"{script} cannot be read, so check for yourself that it calls fairpack.")
     code = "\n".join(line.partition("--")[0] for line in text.splitlines())
@@ -110,7 +110,7 @@ def _script(script: Path, settings: Settings) -> Finding:
     return ok(f"{script} calls fairpack.")
 
 
-def _text(path: Path) -> str | None:
+def read_text(path: Path) -> str | None:
     try:
         return path.read_text(errors="replace")
     except OSError:

@@ -1,17 +1,18 @@
 """Putting back every limit and job as it was found."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
-from slurm_plugin.controller.ledger import Ledger, Stage
+from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.requeues import finish_requeues
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import Job, State, Steering
+from slurm_plugin.model.job import ANYWHERE, Job, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, SetLimit
 
 REASON = "fairpack lets go"
@@ -29,7 +30,9 @@ def release(
 ) -> None:
     """Jobs first: they carry their own originals, so they need neither the ledger nor slurmdbd."""
     ledger = store.ledger
-    ledger.requeues = {i: r for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS}
+    ledger.requeues = {
+        i: _unplaced(r) for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS
+    }
     outcomes = finish_requeues(cluster, store, now_s)
     report.outcomes += outcomes
     for requeue in ledger.requeues.values():
@@ -44,6 +47,12 @@ def release(
     report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(snapshot, found)))
     _forget_restored(ledger, found)
     store.save_ledger()
+
+
+def _unplaced(requeue: OpenRequeue) -> OpenRequeue:
+    """No cycle will see to its partner, so it must not come back with a seat."""
+    new = requeue.action.new._replace(place=ANYWHERE, seat=None)
+    return requeue._replace(action=replace(requeue.action, new=new))
 
 
 def _put_jobs_back(cluster: Releasable, store: Store, now_s: float) -> list[Outcome]:

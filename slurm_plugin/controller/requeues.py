@@ -21,7 +21,13 @@ STOP_TIMEOUT_S = 45
 
 
 def apply_requeues(
-    cluster: Cluster, store: Store, planned: Mapping[str, Job], now_s: float, requeues: Sequence[Requeue]
+    cluster: Cluster,
+    store: Store,
+    planned: Mapping[str, Job],
+    now_s: float,
+    requeues: Sequence[Requeue],
+    *,
+    warns: bool = True,
 ) -> list[Outcome]:
     moving_ids = {requeue.job_id for requeue in requeues}
     waiting_ids = {requeue.for_job_id for requeue in requeues if requeue.for_job_id}
@@ -29,19 +35,18 @@ def apply_requeues(
     doubts = {requeue: _doubt(requeue, planned, jobs, moving_ids) for requeue in requeues}
     # Jobs that make room for the same job gain nothing unless all of them go.
     spoilt = {_group(requeue) for requeue in requeues if doubts[requeue]}
-    warned = {_group(requeue) for requeue in requeues if planned[requeue.job_id].directives.signal}
+    signals = {r.job_id: planned[r.job_id].directives.signal if warns else None for r in requeues}
+    warned = {_group(requeue) for requeue in requeues if signals[requeue.job_id]}
 
     outcomes, due = [], []
     for requeue, doubt in doubts.items():
         if doubt or _group(requeue) in spoilt:
             outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or "it alone would not make enough room"))
             continue
-        asked = jobs[requeue.job_id].directives
+        signal, grace_s = signals[requeue.job_id], jobs[requeue.job_id].directives.grace_s
         unwarned = Stage.AWAITING_FELLOWS if _group(requeue) in warned else Stage.STOPPING
-        stage = Stage.WARNING if asked.signal else unwarned
-        store.ledger.requeues[requeue.job_id] = OpenRequeue(
-            requeue, stage, now_s, asked.signal, asked.grace_s
-        )
+        stage = Stage.WARNING if signal else unwarned
+        store.ledger.requeues[requeue.job_id] = OpenRequeue(requeue, stage, now_s, signal, grace_s)
         due.append(requeue.job_id)
     if due:
         store.save_ledger()

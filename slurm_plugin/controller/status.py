@@ -93,7 +93,7 @@ def _publish_to_users(folder: Path, statuses: Mapping[int, Status]) -> None:
         make_public_folder(folder)
     try:
         for uid, status in statuses.items():
-            write_atomically(folder / f"{uid}.json", _STATUS.dump_json(status), 0o600, partial(_open_to, uid))
+            write_atomically(folder / f"{uid}.json", _STATUS.dump_json(status), 0o600, partial(open_to, uid))
     except OSError as error:
         # On a file system without such lists, users see only the public file. `doctor` says so.
         if error.errno != errno.ENOTSUP:
@@ -108,7 +108,7 @@ def keeps_access_lists(folder: Path) -> bool:
     return True
 
 
-def _open_to(uid: int, descriptor: int) -> None:
+def open_to(uid: int, descriptor: int) -> None:
     """What `setfacl -m u:UID:r` does to a private file, in the kernel's format (linux/posix_acl_xattr.h)."""
     owner, user, group, mask, other, no_id = 0x01, 0x02, 0x04, 0x10, 0x20, 0xFFFFFFFF
     entries = [(owner, 6, no_id), (user, 4, uid), (group, 0, no_id), (mask, 4, no_id), (other, 0, no_id)]

@@ -9,7 +9,12 @@ local directives = require("fairpack.directives")
 local gres = require("fairpack.gres")
 local needs = require("fairpack.needs")
 local published = require("fairpack.published")
+local shards = require("fairpack.shards")
 local tag = require("fairpack.tag")
+
+local DEFERRAL_S = 300 -- two cycles and a little. If none comes, the job starts by itself
+local WHOLE_GPU = "this cluster gives a whole GPU in place of shards; to share one, add #FAIRPACK share=yes"
+local NO_SHARING = "this job will not share its GPU, since its script gives srun a GPU option or uses SLURM_GPUS*"
 
 local function tell(message)
     slurm.log_user("%s", "fairpack: " .. message)
@@ -23,24 +28,64 @@ local function write_changed(job_desc, old_fields, new_fields)
     end
 end
 
-local function submit(job_desc, part_list, cluster)
+-- Not where the job's steps would still ask for shards: Slurm would refuse them.
+local function replace_shards(job_desc, part_list, cluster)
     local fields = gres.fields_of(job_desc)
-    local request = gres.parse(fields)
-    if not request then
+    local whole = shards.as_whole_gpu(fields)
+    if not whole or shards.are_needed_by(job_desc.script) then
         return
     end
-    local wishes, problems = directives.parse(job_desc.script, cluster)
-    local job = needs.of_submission(job_desc, request)
+    local job = needs.of_submission(job_desc, gres.parse(whole))
+    local was_per_task = whole.tres_per_task ~= fields.tres_per_task
+    if choice.is_managed(job, cluster, part_list) and not (was_per_task and job.is_interactive) then
+        if was_per_task then
+            job_desc.environment.SLURM_TRES_PER_TASK = whole.tres_per_task
+        end
+        write_changed(job_desc, fields, whole)
+        tell(WHOLE_GPU)
+    end
+end
+
+-- A job that could start at once would do so before any cycle had seen it.
+local function awaits_a_place(job_desc, job, wishes, cluster)
+    local minds_spreading = job.may_span and (wishes.spread_cost or -1) >= (cluster.defers_spread_cost or math.huge)
+    local is_placed = minds_spreading or (wishes.load and cluster.defers_loads)
+    return is_placed and not job.is_exempt and needs.is_ready(job_desc)
+end
+
+local function submit(job_desc, part_list, cluster)
+    if cluster.packs then
+        replace_shards(job_desc, part_list, cluster)
+    end
+    local fields = gres.fields_of(job_desc)
+    local request = gres.parse(fields)
+    if not request and (not cluster.defers_loads or fields.tres_per_node or fields.tres_per_job) then
+        return
+    end
+    local wishes, problems = directives.parse(job_desc.script)
+    if not request and not wishes.load then
+        return
+    end
+    local job = needs.of_submission(job_desc, request or {})
+    job.may_span = request and job.may_span
+
+    local may_share = wishes.share or (wishes.share == nil and cluster.packs)
+    if may_share and job.is_one_gpu and shards.needs_whole_gpu(job_desc.script) then
+        problems[#problems + 1] = wishes.share and NO_SHARING or nil
+        wishes.share = false
+    end
 
     local gpu_type
-    if cluster.gives_types and not request.is_typed then
+    if request and cluster.gives_types and not request.is_typed then
         local problem
         gpu_type, problem = choice.choose(job, wishes, cluster, part_list)
         problems[#problems + 1] = problem
     end
     local note = { gave_type = gpu_type, directives = wishes }
     if cluster.gives_types then
-        note.spreads = job.spreads
+        note.spreads = request and job.spreads
+        note.asked_max_nodes = job.max_nodes ~= job.min_nodes and job.max_nodes
+        note.deferred_until_s = awaits_a_place(job_desc, job, wishes, cluster) and os.time() + DEFERRAL_S
         note.appends = directives.appends_to_log(job_desc.script)
         note.partitions = #job.partitions > 1 and job.partitions or nil
     end
@@ -48,10 +93,16 @@ local function submit(job_desc, part_list, cluster)
     if not comment then
         return tell("the #FAIRPACK lines are too long, and are ignored")
     end
-    local new_fields = (gpu_type or request.is_marked) and gres.retyped(fields, gpu_type or request.type) or fields
+    local new_fields = fields
+    if gpu_type or (request and request.is_marked) then
+        new_fields = gres.retyped(fields, gpu_type or request.type)
+    end
 
     if comment ~= (job_desc.admin_comment or "") then
         job_desc.admin_comment = comment
+    end
+    if note.deferred_until_s then
+        job_desc.begin_time = note.deferred_until_s
     end
     write_changed(job_desc, fields, new_fields)
     for _, problem in ipairs(problems) do
@@ -71,6 +122,11 @@ local function modify(job_desc, job_rec, part_list, cluster)
     end
     local note = tag.read(job_rec.admin_comment)
     local old_fields, edits = gres.fields_of(job_rec), gres.fields_of(job_desc)
+    -- An edit can start a requeued job before the next cycle, which would have taken its old seat away.
+    local unseated = not next(edits) and shards.unseated(old_fields, note, job_rec.restart_cnt)
+    if unseated then
+        return write_changed(job_desc, old_fields, unseated)
+    end
     local old = gres.parse(old_fields)
     local given = old and old.type and (old.type == note.gave_type) ~= old.is_marked and old.type or nil
     if not next(edits) and not (given and needs.edits_placement(job_desc)) then
@@ -81,6 +137,11 @@ local function modify(job_desc, job_rec, part_list, cluster)
     local owners_fields = given and gres.retyped(old_fields, nil) or old_fields
     for field, text in pairs(edits) do
         owners_fields[field], current_fields[field] = text, text
+    end
+    local whole = cluster.packs and shards.as_whole_gpu(owners_fields)
+    if whole and shards.as_whole_gpu(edits) then
+        owners_fields = whole
+        tell(WHOLE_GPU)
     end
     local request = gres.parse(owners_fields)
     if request and request.type then

@@ -54,6 +54,11 @@ class Table:
     needs_every_partition: bool = False  # EnforcePartLimits=ALL
     movable_partitions: tuple[str, ...] = ()  # the admin's rule, which the wrapper must plan for
     movable_qos: tuple[str, ...] = ()
+    packs: bool = False  # shards are then fairpack's to ask for
+    share_partitions: tuple[str, ...] = ()
+    share_qos: tuple[str, ...] = ()
+    defers_loads: bool = False  # a job with a `load=` line waits for a cycle to place it
+    defers_spread_cost: float | None = None  # as does one whose `spread-cost=` is at least this
 
     def to_text(self) -> str:
         return "\n".join([HEADER, *self._records(), "end"]) + "\n"
@@ -68,6 +73,11 @@ class Table:
             needs_every_partition=self.needs_every_partition,
             movable_partitions=self.movable_partitions,
             movable_qos=self.movable_qos,
+            packs=self.packs,
+            share_partitions=self.share_partitions,
+            share_qos=self.share_qos,
+            defers_loads=self.defers_loads,
+            defers_spread_cost=self.defers_spread_cost,
         )
         for kind in self.types.values():
             yield _record(
@@ -121,6 +131,9 @@ class _Record:
     def number(self, key: str) -> int | None:
         return int(self.values[key]) if key in self.values else None
 
+    def amount(self, key: str) -> float | None:
+        return float(self.values[key]) if key in self.values else None
+
     def flag(self, key: str) -> bool:
         return self.values.get(key) == "1"
 
@@ -150,12 +163,16 @@ def _table(records: Iterable[_Record]) -> Table:
         needs_every_partition=cluster.flag("needs_every_partition"),
         movable_partitions=cluster.items("movable_partitions"),
         movable_qos=cluster.items("movable_qos"),
+        packs=cluster.flag("packs"),
+        share_partitions=cluster.items("share_partitions"),
+        share_qos=cluster.items("share_qos"),
+        defers_loads=cluster.flag("defers_loads"),
+        defers_spread_cost=cluster.amount("defers_spread_cost"),
     )
 
 
 def _gpu_type(record: _Record) -> GpuType:
-    speed = float(record.values["speed"]) if "speed" in record.values else None
-    return GpuType(record.name, speed, record.number("memory_mib"), record.flag("is_slice"))
+    return GpuType(record.name, record.amount("speed"), record.number("memory_mib"), record.flag("is_slice"))
 
 
 def _partition(record: _Record) -> PartitionEntry:

@@ -6,9 +6,10 @@ from typing import Any
 from slurm_plugin.controller.outcome import Outcome
 from slurm_plugin.controller.plain import plain
 from slurm_plugin.model.durations import format_duration
-from slurm_plugin.model.job import Steering
+from slurm_plugin.model.job import Place, Seat, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 from slurm_plugin.report.tables import print_table
+from slurm_plugin.slurm.values import format_hostlist
 
 HEADERS = ("Change", "Old", "New", "Reason")
 _KINDS = {SetLimit: "limit", EditJob: "edit", Requeue: "requeue"}
@@ -43,10 +44,28 @@ def print_outcomes(outcomes: Iterable[Outcome]) -> None:
     print_table([*HEADERS, "Result"], ([*action_row(o.action), result_words(o)] for o in outcomes))
 
 
-def _words(steering: Steering) -> tuple[str, str, str]:
+def _words(steering: Steering) -> tuple[str, ...]:
     limit_s = steering.time_limit_s
     return (
         steering.gpu_type or "any type",
         "no time limit" if limit_s is None else f"time {format_duration(limit_s)}",
         f"SiteFactor {steering.site_factor}",
+        _seat_words(steering.seat),
+        *_place_words(steering.place),
+    )
+
+
+def _seat_words(seat: Seat | None) -> str:
+    if seat is None:
+        return "a whole GPU"
+    strategy = f" as {seat.strategy}" if seat.strategy else ""
+    return f"{seat.shards} shard{'s' * (seat.shards != 1)} beside job {seat.partner_id}{strategy}"
+
+
+def _place_words(place: Place) -> tuple[str, ...]:
+    spans = {None: "its own node count", 1: "one machine"}
+    return (
+        "any node" if place.only_nodes is None else f"on {format_hostlist(place.only_nodes)}",
+        spans.get(place.max_nodes, f"at most {place.max_nodes} machines"),
+        "start put off" if place.is_deferred else "may start",
     )

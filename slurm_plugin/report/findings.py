@@ -12,6 +12,7 @@ def checklist(findings: Sequence[Finding]) -> Iterator[str]:
         label = "FAIL" if finding.level is Level.FAIL else finding.level
         yield f"{label:6}{finding.text}"
         yield from (f"{_INDENT}run: {command}" for command in finding.commands)
+        yield from (f"{_INDENT}run on every compute node: {command}" for command in finding.node_commands)
         yield from (f"{_INDENT}in slurm.conf: {line}" for line in finding.slurm_conf)
 
 
@@ -22,6 +23,7 @@ def steps(findings: Sequence[Finding], slurm_conf: str, cron_lines: Sequence[str
     by_hand = [f.text for f in findings if f.level is Level.FAIL and not f.commands and not f.slurm_conf]
     blocks = [
         ("Run as root:", commands),
+        ("Run as root on every compute node:", [command for f in findings for command in f.node_commands]),
         ("Mend by hand:", by_hand),
         (f"Put these lines in {slurm_conf}, in place of any with the same key:", lines),
         ("Have Slurm read them:", ["scontrol reconfigure"] if lines else []),

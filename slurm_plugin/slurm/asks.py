@@ -31,7 +31,7 @@ class Ask(NamedTuple):
 def legible(row: Row) -> Row:
     """Slurm takes slips such as `--gres=gpu:1,`. Such a job's GPUs are known only by Slurm's count."""
     try:
-        for text in _fields(row).values():
+        for text in row.gres_fields.values():
             parse_gres(text)
     except ValueError:
         return row._replace(per_job="", per_node="", per_task="", per_socket="")
@@ -41,14 +41,14 @@ def legible(row: Row) -> Row:
 def parse_ask(
     row: Row, tag: Tag, asked_limit_s: int | None, layout: Layout, accounting: Accounting
 ) -> Ask | None:
-    """None for a job without GPUs."""
-    fields = _fields(row)
+    """None for a job without GPUs, unless its load is for fairpack to place."""
+    fields = row.gres_fields
     resources = [gres for text in fields.values() for gres in parse_gres(text) if gres.amount]
     entries = [gres for gres in resources if gres.name == "gpu"]
     parts = [gres for gres in resources if gres.name in _PARTS_OF_A_GPU]
     counts = _gpu_counts(row)
     gpus = counts.total() or gpu_tres(row.tres).get("gres/gpu", 0) or (int(row.nodes) if parts else 0)
-    if not gpus:
+    if not gpus and not _is_placed_by_load(row, tag, accounting):
         return None
 
     types = {gres.type for gres in entries or parts}
@@ -57,15 +57,15 @@ def parse_ask(
     listed = _listed_partitions(row, tag)
     admitting = open_partitions(row, listed, gpus, asked_limit_s, layout, accounting)
     partitions = admitting or tuple(name for name in listed if name in layout.partitions)
-    nodes = (
-        frozenset().union(*(layout.partitions[name].nodes for name in partitions)) & layout.resources.keys()
-    )
-    barred = barred_types(row, gpus, gpu_type if is_given else None, partitions, layout, accounting)
+    nodes, barred = layout.nodes_in(partitions), set[str]()
+    if gpus:
+        nodes = nodes.intersection(layout.resources)
+        barred = barred_types(row, gpus, gpu_type if is_given else None, partitions, layout, accounting)
     try:
-        allowed = _allowed_nodes(row, frozenset(nodes), barred, layout)
+        allowed = _allowed_nodes(row, nodes, barred, layout)
         required, is_unusual = frozenset(parse_hostlist(row.required_nodes)), not entries
     except ValueError:
-        allowed, required, is_unusual = frozenset(nodes), frozenset(), True
+        allowed, required, is_unusual = nodes, frozenset(), True
 
     request = _sized(row, tag, gpus, allowed, layout)._replace(
         partitions=partitions,
@@ -74,6 +74,7 @@ def parse_ask(
         required_nodes=required,
     )
     exemptions = {
+        Exemption.NO_GPUS: not gpus,
         Exemption.RESERVATION: row.reservation not in UNSET,
         Exemption.HETEROGENEOUS: row.het_job not in UNSET,
         Exemption.SEVERAL_TYPES: len(types) > 1,
@@ -90,14 +91,11 @@ def parse_ask(
     )
 
 
-def _fields(row: Row) -> dict[str, str]:
-    """By the names that scontrol takes."""
-    return {
-        "TresPerJob": row.per_job,
-        "TresPerNode": row.per_node,
-        "TresPerTask": row.per_task,
-        "TresPerSocket": row.per_socket,
-    }
+def _is_placed_by_load(row: Row, tag: Tag, accounting: Accounting) -> bool:
+    """One that still has a place is read whatever the settings, so that it can be put back."""
+    is_plain = {row.per_node, row.per_job, row.reservation, row.het_job} <= UNSET
+    is_wanted = accounting.settings.enable.credits and is_plain
+    return tag.directives.load is not None and (is_wanted or tag.only_nodes is not None)
 
 
 def _sockets(row: Row) -> int:
@@ -107,7 +105,7 @@ def _sockets(row: Row) -> int:
 def _gpu_counts(row: Row) -> Counter[str | None]:
     """For the whole job. Several fields describe the same GPUs, so the first that has any decides."""
     nodes, tasks = int(row.nodes), int(row.tasks) if row.tasks.isdecimal() else 1
-    for text, times in zip(_fields(row).values(), (1, nodes, tasks, nodes * _sockets(row)), strict=True):
+    for text, times in zip(row.gres_fields.values(), (1, nodes, tasks, nodes * _sockets(row)), strict=True):
         if counts := +gpus_by_type(parse_gres(text)):
             return Counter({kind: count * max(1, times) for kind, count in counts.items()})
     return Counter()
@@ -120,10 +118,17 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
     nodes = max(1, int(row.nodes))
     max_nodes: int | None = max(nodes, int(row.max_nodes))
     per_node = each(row.per_node) or each(row.per_socket) * _sockets(row) or None
+    # Where the count is open, squeue shows the scheduler's estimate: as the most too, if none is set.
+    least = int(parse_tres(row.tres).get("node", nodes)) if row.state == "PENDING" else nodes
+    if row.state != "PENDING" and tag.asked_max_nodes:
+        max_nodes = max(nodes, tag.asked_max_nodes)
     if per_node:
         nodes = max_nodes = max(1, gpus // per_node)
-    elif gpus > 1 and (tag.spreads or (nodes > 1 and parse_tres(row.tres).get("node") == "1")):
-        # In the second case no --nodes was given, and squeue shows the scheduler's estimate.
+    elif gpus > 1 and (max_nodes != nodes or max_nodes == tag.asked_max_nodes):
+        nodes = min(nodes, least)
+    elif gpus > 1 and (
+        (tag.spreads and row.state != "PENDING") or (least == 1 and (tag.spreads or nodes > 1))
+    ):
         nodes, max_nodes = 1, None
     elif gpus > 1 and max_nodes == nodes:
         # squeue shows no --nodes as --nodes=1. A job too large for its nodes must be free to spread.
@@ -134,7 +139,7 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
         gpus=gpus,
         nodes=nodes,
         max_nodes=max_nodes,
-        gpus_per_node=per_node or (gpus if max_nodes == 1 else None),
+        gpus_per_node=per_node or (gpus if gpus and max_nodes == 1 else None),
         gpus_per_task=each(row.per_task) or 1,
         cpus=int(row.cpus),
         memory_mib=memory_mib or 0,
@@ -164,7 +169,7 @@ def _allowed_nodes(row: Row, nodes: frozenset[str], barred: set[str], layout: La
     if row.constraint not in UNSET:
         nodes &= matching_nodes(row.constraint, layout.nodes_by_feature)
     for wanted in _other_resources(row, layout):
-        nodes = frozenset(name for name in nodes if _amount(layout.resources[name], wanted) >= wanted.amount)
+        nodes = frozenset(name for name in nodes if _has(layout.resources.get(name, ()), wanted))
     if barred:
         nodes = frozenset(name for name in nodes if gpus_by_type(layout.resources[name]).keys() - barred)
     return nodes
@@ -173,13 +178,13 @@ def _allowed_nodes(row: Row, nodes: frozenset[str], barred: set[str], layout: La
 def _other_resources(row: Row, layout: Layout) -> Iterator[Gres]:
     """What each node needs beside GPUs. The fields also hold CPUs and licences, which are no GRES."""
     names = set(layout.config.words("GresTypes")) - {"gpu"}
-    for field, text in _fields(row).items():
+    for field, text in row.gres_fields.items():
         for gres in parse_gres(text):
             if gres.name in names:
                 yield gres._replace(amount=1) if field == "TresPerJob" else gres
 
 
-def _amount(resources: tuple[Gres, ...], wanted: Gres) -> int:
-    return sum(
+def _has(resources: tuple[Gres, ...], wanted: Gres) -> bool:
+    return wanted.amount <= sum(
         gres.amount for gres in resources if gres.name == wanted.name and wanted.type in (None, gres.type)
     )

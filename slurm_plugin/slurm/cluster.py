@@ -3,22 +3,32 @@
 import os
 import pwd
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from slurm_plugin.model.cluster import GpuCounts, Snapshot
+from slurm_plugin.model.cluster import GpuCounts, Node, Snapshot
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
-from slurm_plugin.model.job import Job, State, Steering
+from slurm_plugin.model.job import Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import SetLimit
+from slurm_plugin.model.profile import Finished
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm import commands
 from slurm_plugin.slurm.accounting import Accounting, read_accounting, read_admin_level
+from slurm_plugin.slurm.finished import read_finished
 from slurm_plugin.slurm.jobs import read_jobs
-from slurm_plugin.slurm.layout import Layout, parse_layout, read_config, read_layout, read_reserved_from_s
+from slurm_plugin.slurm.layout import (
+    Layout,
+    parse_layout,
+    read_config,
+    read_layout,
+    read_racks,
+    read_reserved_from_s,
+)
 from slurm_plugin.slurm.publishing import with_site_facts
 from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.sharing import allows_packing
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
 
 _OLDEST_READABLE_RELEASE = (24, 5)  # before it, the JSON for nodes and allocations had other shapes
@@ -45,16 +55,22 @@ class SlurmCluster:
             now_s = time.time()
             jobs = read_jobs(self._runner, layout, accounting, now_s)
             reserved_from_s = read_reserved_from_s(self._runner, now_s)
+            racks = read_racks(self._runner, config) if self._settings.enable.consolidation else {}
         self._waiting = [
             job for job in jobs if job.state is State.PENDING and not (job.obstacle or job.exemption)
         ]
         private = set(config.words("PrivateData"))
+        packs = allows_packing(config)
+
+        def complete(node: Node) -> Node:
+            node = replace(node, reserved_from_s=reserved_from_s.get(node.name), rack=racks.get(node.name))
+            return node if packs else replace(node, shards_per_gpu=0, free_shards=())
+
         return Snapshot(
             now_s=now_s,
             gpu_types={name: with_site_facts(describe(name), self._settings) for name in layout.gpus_by_type},
-            nodes=tuple(
-                replace(n, reserved_from_s=reserved_from_s.get(n.name)) for n in layout.nodes.values()
-            ),
+            nodes=tuple(map(complete, layout.nodes.values())),
+            cpu_nodes=tuple(map(complete, layout.cpu_nodes)),
             partitions=layout.partitions,
             accounts=accounting.accounts(),
             jobs=tuple(jobs),
@@ -90,6 +106,10 @@ class SlurmCluster:
         with _understood():
             return self._read_accounting().limits()
 
+    def read_finished(self, since_s: float, until_s: float) -> Sequence[Finished]:
+        with _understood():
+            return read_finished(self._runner, since_s, until_s)
+
     def read_site(self) -> Site:
         with _understood():
             self._config = config = read_config(self._runner)
@@ -112,6 +132,7 @@ class SlurmCluster:
                 gpus_by_type=layout.gpus_by_type,
                 untyped_gpu_nodes=tuple(sorted(layout.untyped_nodes)),
                 allow_qos={name: rules.allow_qos for name, rules in layout.rules.items() if rules.allow_qos},
+                nodes=tuple(layout.nodes.values()),
             )
 
     def set_limits(self, changes: Sequence[SetLimit]) -> None:
@@ -145,10 +166,20 @@ class SlurmCluster:
                 raise
 
     def await_pending(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        return self._await(job_ids, timeout_s, lambda job: job.state is State.PENDING)
+
+    def await_started(self, job_ids: Collection[str], timeout_s: float) -> Mapping[str, Job]:
+        return self._await(
+            job_ids, timeout_s, lambda job: job.state is not State.PENDING or job.obstacle is Obstacle.HELD
+        )
+
+    def _await(
+        self, job_ids: Collection[str], timeout_s: float, is_there: Callable[[Job], bool]
+    ) -> Mapping[str, Job]:
         deadline_s = time.monotonic() + timeout_s
         while True:
             jobs = self.read_jobs(job_ids)
-            if all(job.state is State.PENDING for job in jobs.values()) or time.monotonic() >= deadline_s:
+            if all(map(is_there, jobs.values())) or time.monotonic() >= deadline_s:
                 return jobs
             time.sleep(_POLL_S)
 
@@ -176,7 +207,7 @@ class SlurmCluster:
 
     def _read_layout(self) -> Layout:
         self._require_release(_OLDEST_READABLE_RELEASE, "cannot read")
-        return read_layout(self._runner, self._known_config())
+        return read_layout(self._runner, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
 
     def _read_accounting(self) -> Accounting:
         return read_accounting(self._runner, self._settings, self._known_config()["ClusterName"])

@@ -10,7 +10,7 @@ from slurm_plugin.model.job import Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, SetLimit
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.slurm.accounting import managed_qos_name
-from slurm_plugin.slurm.gres import retyped
+from slurm_plugin.slurm.rewrites import write_gres, write_place
 from slurm_plugin.slurm.tag import UNLIMITED_S, Tag, read_tag, with_tag
 from slurm_plugin.slurm.values import format_limit
 
@@ -63,15 +63,14 @@ def set_limits(changes: Sequence[SetLimit], settings: Settings, cluster_name: st
 
 def steer(job: Job, new: Steering) -> list[Command]:
     """One update, so that the tag never disagrees with the job."""
-    old, fields = job.steering, []
+    old = job.steering
     if new == old:
         return []
     if new.gpu_type != job.request.named_type and job.request.named_type:
         raise ClusterError(f"Job {job.id} keeps the type {job.request.named_type}, which its owner chose.")
-    tag = _tag_after(job, new)
-    if new.gpu_type != old.gpu_type:
-        tag = tag._replace(gave_type=new.gpu_type)
-        fields += [f"{name}={retyped(text, new.gpu_type)}" for name, text in job.native.gpu_fields]
+    gres, tag = write_gres(job, new, _tag_after(job, new))
+    place, tag = write_place(job, new.place, tag)
+    fields = [f"{name}={text}" for name, text in (gres | place).items()]
     if new.time_limit_s != old.time_limit_s:
         fields.append(f"TimeLimit={format_limit(new.time_limit_s)}")
     if new.site_factor != old.site_factor:

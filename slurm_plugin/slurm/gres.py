@@ -67,6 +67,17 @@ def retyped(text: str, gpu_type: str | None) -> str:
     return ",".join(map(rewrite, _entries(text)))
 
 
+def split_off(text: str, name: str) -> tuple[str, str]:
+    """The entries for this resource, and the others."""
+    entries = _entries(text)
+    named = [entry for entry in entries if _parse_entry(entry).name == name]
+    return joined(*named), joined(*(entry for entry in entries if entry not in named))
+
+
+def joined(*lists: str) -> str:
+    return ",".join(text for text in lists if text not in UNSET)
+
+
 @lru_cache(maxsize=8192)
 def parse_tres(text: str) -> Mapping[str, str]:
     """`cpu=4,mem=2G,gres/gpu=1` by name."""

@@ -1,11 +1,20 @@
 """Which GPUs a started job holds, by node and type."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from slurm_plugin.model.job import Holding
-from slurm_plugin.slurm.gres import by_type, gpu_tres, gpus_by_type, parse_gres, parse_tres, shared_cards
+from slurm_plugin.slurm.gres import (
+    Gres,
+    by_type,
+    gpu_tres,
+    gpus_by_type,
+    parse_gres,
+    parse_tres,
+    shared_cards,
+)
 from slurm_plugin.slurm.layout import Layout
+from slurm_plugin.slurm.sharing import shards_by_gpu, whole_gpus
 from slurm_plugin.slurm.squeue import Row
 from slurm_plugin.slurm.values import parse_hostlist, parse_mib
 
@@ -27,17 +36,41 @@ def evident_gpus(row: Row, layout: Layout) -> GpusByNode | None:
 
 def detailed_gpus(details: Mapping[str, Any], layout: Layout) -> GpusByNode:
     """From a job's JSON record. A shard counts as its whole card."""
-    resources = details.get("job_resources") or {"nodes": {"allocation": []}}
-    names = [node["name"] for node in resources["nodes"]["allocation"]]
     held = {}
-    for name, text in zip(names, details.get("gres_detail", ()), strict=False):
+    for name, resources in _allocation(details).items():
         if node := layout.nodes.get(name):
-            gpus = shared_cards(parse_gres(text), node.gpus)
-            for kind, count in gpus_by_type(parse_gres(text)).items():
+            gpus = shared_cards(resources, node.gpus)
+            for kind, count in gpus_by_type(resources).items():
                 if kind or name not in layout.untyped_nodes:
                     gpus[kind or next(iter(node.gpus))] += count
             held[name] = gpus
     return held
+
+
+def _allocation(details: Mapping[str, Any]) -> dict[str, tuple[Gres, ...]]:
+    resources = details.get("job_resources") or {"nodes": {"allocation": []}}
+    names = [node["name"] for node in resources["nodes"]["allocation"]]
+    return dict(zip(names, map(parse_gres, details.get("gres_detail", ())), strict=False))
+
+
+def with_devices(
+    holdings: Iterable[Holding], details: Mapping[str, Any], layout: Layout
+) -> Iterator[Holding]:
+    """Each with its shards, and with its GPU's index if it has one GPU on a node with shards."""
+    allocation = _allocation(details)
+    for part in holdings:
+        resources = allocation.get(part.node, ())
+        shared = {index for index, (used, _) in enumerate(shards_by_gpu(resources)) if used}
+        devices = shared or whole_gpus(resources)
+        is_known = len(devices) == 1 and part.node in layout.nodes and layout.nodes[part.node].shards_per_gpu
+        shards = sum(gres.amount for gres in resources if gres.name == "shard")
+        yield part._replace(shards=shards, device=min(devices) if is_known else None)
+
+
+def holdings_without_gpus(row: Row) -> Iterator[Holding]:
+    """Its CPUs and memory are taken to be spread evenly."""
+    names, memory_mib = parse_hostlist(row.node_list), parse_mib(parse_tres(row.tres).get("mem", "0"))
+    return (Holding(name, "", 0, int(row.cpus) // len(names), memory_mib // len(names)) for name in names)
 
 
 def holdings_of(row: Row, gpus: GpusByNode) -> Iterator[Holding]:

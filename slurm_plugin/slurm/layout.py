@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from slurm_plugin.model.cluster import JobDefaults, Node, Partition
-from slurm_plugin.slurm.gres import Gres, gpus_by_type, parse_gres, parse_tres, shared_cards
+from slurm_plugin.slurm.gres import Gres, gpus_by_type, joined, parse_gres, parse_tres, shared_cards
 from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.sharing import free_shards
 from slurm_plugin.slurm.site import Config
-from slurm_plugin.slurm.values import UNSET, json_number, parse_hostlist, parse_limit_s
+from slurm_plugin.slurm.values import UNSET, format_hostlist, json_number, parse_hostlist, parse_limit_s
 
 # Powered-down nodes are not here: Slurm wakes them for a job.
 _UNAVAILABLE = {
@@ -48,6 +49,20 @@ class Layout:
     nodes_by_feature: Mapping[str, frozenset[str]]
     partitions: Mapping[str, Partition]
     rules: Mapping[str, PartitionRules]
+    cpu_nodes: tuple[Node, ...] = ()
+
+    def nodes_in(self, partitions: Iterable[str]) -> frozenset[str]:
+        known = (self.partitions[name] for name in partitions if name in self.partitions)
+        return frozenset[str]().union(*(partition.nodes for partition in known))
+
+    def hostlist_of(self, partitions: tuple[str, ...]) -> str:
+        if partitions not in self._hostlists:
+            self._hostlists[partitions] = format_hostlist(self.nodes_in(partitions))
+        return self._hostlists[partitions]
+
+    @cached_property
+    def _hostlists(self) -> dict[tuple[str, ...], str]:
+        return {}
 
     @cached_property
     def gpus_by_type(self) -> dict[str, int]:
@@ -56,16 +71,44 @@ class Layout:
 
 
 def read_config(runner: Runner) -> Config:
-    pairs = re.findall(r"^(\w+) *= *(.*?) *$", runner.read(["scontrol", "show", "config"]), re.MULTILINE)
-    config = Config({key.lower(): value for key, value in pairs if value not in UNSET})
+    values: dict[str, str] = {}
+    text = runner.read(["scontrol", "show", "config"])
+    for key, index, value in re.findall(r"^(\w+)(\[\d+\])? *= *(.*?) *$", text, re.MULTILINE):
+        if value not in UNSET:  # several scripts come as Prolog[0] and Prolog[1]
+            values[key.lower()] = joined(values.get(key.lower(), ""), value) if index else value
+    config = Config(values)
     if not re.match(r"\d+\.\d+\.", config["SLURM_VERSION"]):
         raise ValueError("`scontrol show config` names no release")
     return config
 
 
-def read_layout(runner: Runner, config: Config) -> Layout:
+def read_layout(runner: Runner, config: Config, *, with_cpu_nodes: bool = False) -> Layout:
     nodes = runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
-    return parse_layout(config, nodes, runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"]))
+    layout = parse_layout(
+        config, nodes, runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
+    )
+    others = (record for record in nodes if with_cpu_nodes and record["name"] not in layout.resources)
+    return replace(layout, cpu_nodes=tuple(map(_node, others)))
+
+
+def read_racks(runner: Runner, config: Config) -> dict[str, str]:
+    """By node, its leaf switch or its block. Of several, the first."""
+    if not has_topology(config):
+        return {}
+    racks: dict[str, str] = {}
+    for line in _key_values(runner.read(["scontrol", "show", "topology"])):
+        if rack := (line.get("SwitchName") if line.get("Level") == "0" else line.get("BlockName")):
+            for name in parse_hostlist(line.get("Nodes", "")):
+                racks.setdefault(name, rack)
+    return racks
+
+
+def has_topology(config: Config) -> bool:
+    return config["TopologyPlugin"].removeprefix("topology/") in ("tree", "block")
+
+
+def _key_values(text: str) -> list[dict[str, str]]:
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines()]
 
 
 def read_reserved_from_s(runner: Runner, now_s: float) -> dict[str, float]:
@@ -83,15 +126,16 @@ def parse_layout(config: Config, node_records: Sequence[Mapping[str, Any]], part
     records = {record["name"]: record for record in node_records if gpus_by_type(parse_gres(record["gres"]))}
     resources = {name: parse_gres(record["gres"]) for name, record in records.items()}
     untyped = frozenset(name for name in records if gpus_by_type(resources[name])[None])
-    lines = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in partition_text.splitlines()]
-    partitions = {line["PartitionName"]: line for line in lines if "PartitionName" in line}
+    partitions = {
+        line["PartitionName"]: line for line in _key_values(partition_text) if "PartitionName" in line
+    }
     members = _group(node_records, "partitions")
     return Layout(
         config=config,
         nodes={name: node for name, record in records.items() if (node := _node(record)).gpus},
         resources=resources,
         untyped_nodes=untyped,
-        nodes_by_feature=_group(list(records.values()), "features"),
+        nodes_by_feature=_group(node_records, "features"),
         partitions={
             name: _partition(line, members.get(name, frozenset()), untyped, config)
             for name, line in partitions.items()
@@ -116,6 +160,7 @@ def _node(record: Mapping[str, Any]) -> Node:
     in_use = parse_gres(record["gres_used"])
     whole, shared = gpus_by_type(in_use), shared_cards(in_use, gpus)
     cpus, memory_mib = number("effective_cpus"), number("real_memory") - number("specialized_memory")
+    shards_per_gpu, free = free_shards(in_use, sum(gpus.values())) if len(gpus) == 1 else (0, ())
     return Node(
         name=record["name"],
         gpus=gpus,
@@ -128,6 +173,8 @@ def _node(record: Mapping[str, Any]) -> Node:
         weight=number("weight"),
         unavailable=next((why for why, flags in _UNAVAILABLE.items() if flags & set(record["state"])), None),
         sockets=number("sockets") or 1,
+        shards_per_gpu=shards_per_gpu,
+        free_shards=free,
     )
 
 

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from slurm_plugin.model.cluster import GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.cluster import NO_CREDITS, GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.settings import GpuTypeFacts, Settings
 from slurm_plugin.model.table import PartitionEntry, Shape, Table
 
 
 def table_of(snapshot: Snapshot, settings: Settings) -> Table:
     entries = (_entry(partition, snapshot.nodes) for partition in snapshot.partitions.values())
+    enable, nodes = settings.enable, (*snapshot.nodes, *snapshot.cpu_nodes)
+    packs = enable.can_pack and any(node.shards_per_gpu for node in nodes)
     return Table(
         expires_s=int(snapshot.now_s) + settings.cycle.table_lifetime_s,
         types={name: with_site_facts(kind, settings) for name, kind in snapshot.gpu_types.items()},
@@ -20,6 +22,11 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         needs_every_partition=snapshot.needs_every_partition,
         movable_partitions=settings.moves.partitions,
         movable_qos=settings.moves.qos,
+        packs=packs,
+        share_partitions=settings.packing.partitions if packs else (),
+        share_qos=settings.packing.qos if packs else (),
+        defers_loads=enable.credits and enable.gres_edits and any(n.credits != NO_CREDITS for n in nodes),
+        defers_spread_cost=settings.consolidation.least_spread_cost if enable.can_consolidate else None,
     )
 
 

@@ -20,13 +20,13 @@ class Runner:
     def __init__(self, settings: Settings, timeout_s: int | None = None) -> None:
         self._folder = settings.paths.slurm_bin
         self._timeout_s = timeout_s or settings.cycle.command_timeout_s
-        self._environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED
-        if settings.paths.slurm_conf:
-            self._environment["SLURM_CONF"] = str(settings.paths.slurm_conf)
+        self._chosen_conf = {"SLURM_CONF": str(path)} if (path := settings.paths.slurm_conf) else {}
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self._environment = inherited | _FIXED | self._chosen_conf
 
     def read(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
         """Slurm's commands may report an error and still exit with 0, so what they print may be partial."""
-        result = self._run(command, variables or {})
+        result = self._run(command, {**self._environment, **(variables or {})})
         if result.returncode or any(map(_is_error, _text(result.stderr).splitlines())):
             raise _failure(command, result)
         return _text(result.stdout)
@@ -42,12 +42,19 @@ class Runner:
         return list(records)
 
     def write(self, command: Sequence[str]) -> None:
-        result = self._run(command, {})
+        result = self._run(command, self._environment)
         if result.returncode:
             raise _failure(command, result)
 
+    def run_as_user(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
+        """In this environment, which sbatch passes on. Only the exit status says whether it failed."""
+        result = self._run(command, {**environment, **self._chosen_conf})
+        if result.returncode:
+            raise _failure(command, result)
+        return _text(result.stdout)
+
     def _run(
-        self, command: Sequence[str], variables: Mapping[str, str]
+        self, command: Sequence[str], environment: Mapping[str, str]
     ) -> subprocess.CompletedProcess[bytes]:
         program = str(self._folder / command[0]) if self._folder else command[0]
         try:
@@ -55,7 +62,7 @@ class Runner:
                 [program, *command[1:]],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env={**self._environment, **variables},
+                env=environment,
                 timeout=self._timeout_s,
                 check=False,
             )

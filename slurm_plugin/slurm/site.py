@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from slurm_plugin.model.cluster import Node
+
 OLDEST_WRITABLE_RELEASE = (24, 11)
 
 # Limits by TRES name, such as {"gres/gpu": 8, "gres/gpu:a100": 2}. Only those on GPUs are kept.
@@ -71,3 +73,4 @@ class Site:
     allow_qos: Mapping[str, frozenset[str]] = field(
         default_factory=dict
     )  # of any partition that has AllowQos
+    nodes: tuple[Node, ...] = ()  # with their shards, even where the configuration rules out packing

@@ -14,6 +14,14 @@ from slurm_plugin.slurm.values import UNSET
 
 _IDS_PER_CALL = 5000  # one argument may be 128 kB long
 
+# The fields that can ask for GPUs: scontrol's names, and a row's.
+GRES_FIELDS = {
+    "TresPerJob": "per_job",
+    "TresPerNode": "per_node",
+    "TresPerTask": "per_task",
+    "TresPerSocket": "per_socket",
+}
+
 
 class Row(NamedTuple):
     """Each field's default is its name in `squeue --Format`."""
@@ -42,11 +50,15 @@ class Row(NamedTuple):
     per_job: str = "tres-per-job"
     per_task: str = "tres-per-task"
     per_socket: str = "tres-per-socket"
+    cpus_per_gpu: str = "cpus-per-tres"
+    mib_per_gpu: str = "mem-per-tres"
+    gpu_frequency: str = "tres-freq"
     tres: str = "tres-alloc"  # the request, while it is pending
     node_list: str = "NodeList"
     required_nodes: str = "ReqNodes"
     excluded_nodes: str = "ExcNodes"
     constraint: str = "Feature"
+    switches: str = "ReqSwitch"
     dependency: str = "Dependency"
     requeue: str = "Requeue"
     restarts: str = "RestartCnt"
@@ -59,12 +71,17 @@ class Row(NamedTuple):
     deadline: str = "Deadline"
     stdout: str = "StdOut"
     stderr: str = "StdErr"
+    work_dir: str = "WorkDir"
     admin_comment: str = "admin_comment"
     name: str = "Name"
 
     @property
     def id(self) -> str:
         return self.number if self.task in UNSET else f"{self.array}_{self.task}"
+
+    @property
+    def gres_fields(self) -> dict[str, str]:
+        return {field: getattr(self, name) for field, name in GRES_FIELDS.items()}
 
 
 class Record(NamedTuple):

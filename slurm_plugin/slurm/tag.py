@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 
 from slurm_plugin.model.job import NO_DIRECTIVES, Directives, Load, Strategy
 from slurm_plugin.model.words import quote, unquote
+from slurm_plugin.slurm.gres import parse_gres
+from slurm_plugin.slurm.squeue import GRES_FIELDS
+from slurm_plugin.slurm.values import parse_hostlist
 
 _TAG = re.compile(r" ?\[fairpack/1((?: [\w.+%,:=-]+)*)\]", re.ASCII)
 UNLIMITED_S = -1
@@ -32,7 +35,24 @@ class Tag(NamedTuple):
     partitions: tuple[str, ...] = ()  # squeue shows only one while the job runs
     spreads: bool = False  # no --nodes, which squeue shows as --nodes=1
     appends: bool = False  # --open-mode=append, which squeue cannot show
+    asked_max_nodes: int | None = None  # the top of a range of nodes, which squeue can confuse with a guess
     directives: Directives = NO_DIRECTIVES
+
+    # A seat and a place, and what they stand in for: see rewrites.py.
+    shards: int = 0
+    partner: str = ""
+    strategy: str | None = None  # the job's script reads this
+    seat_restarts: int = 0  # the run that the seat was given for
+    asked_gpu: tuple[tuple[str, str], ...] = ()  # such as ("TresPerJob", "gres/gpu:a100:1")
+    only_nodes: str | None = None
+    pins: bool = False  # ReqNodeList is fairpack's too
+    asked_excluded: str = ""
+    gave_excluded_crc: int = 0
+    max_nodes: int | None = None
+    deferred_until_s: int = 0
+
+
+NO_TAG = Tag()
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -54,16 +74,33 @@ def _strategies(text: str) -> tuple[Strategy, ...]:
     return tuple(Strategy(unquote(name), int(mib), _amount(speed)) for name, mib, speed in triples)
 
 
+def _hostlist(text: str) -> str:
+    parse_hostlist(hostlist := unquote(text))
+    return hostlist
+
+
+def _gpu_entries(text: str) -> tuple[tuple[str, str], ...]:
+    entries = tuple((field, unquote(gpu)) for field, gpu in (item.split(":") for item in text.split(",")))
+    if not all(field in GRES_FIELDS and parse_gres(gpu) for field, gpu in entries):
+        raise ValueError(text)
+    return entries
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(["gave_type", "ran_on", "profile", "signal"], unquote),
+    **dict.fromkeys(
+        ["gave_type", "ran_on", "profile", "signal", "partner", "strategy", "asked_excluded"], unquote
+    ),
     **dict.fromkeys(["asked_limit_s", "gave_limit_s", "site_factor", "ran_on_restarts"], int),
-    **dict.fromkeys(["gpu_mem_mib", "grace_s"], int),
-    **dict.fromkeys(["spreads", "appends", "movable", "share"], "1".__eq__),
+    **dict.fromkeys(["gpu_mem_mib", "grace_s", "shards", "seat_restarts"], int),
+    **dict.fromkeys(["asked_max_nodes", "max_nodes", "gave_excluded_crc", "deferred_until_s"], int),
+    **dict.fromkeys(["spreads", "appends", "movable", "share", "planned", "pins"], "1".__eq__),
     **dict.fromkeys(["partitions", "types"], _names),
     "speeds": _speeds,
     "strategies": _strategies,
     "spread_cost": _amount,
     "load": Load,
+    "asked_gpu": _gpu_entries,
+    "only_nodes": _hostlist,
 }
 
 

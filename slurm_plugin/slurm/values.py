@@ -56,6 +56,11 @@ def json_number(record: Mapping[str, Any], key: str) -> int | None:
             raise ValueError(f"the field {key} is {other!r}, which is not a number")
 
 
+@lru_cache(maxsize=1024)
+def format_hostlist(names: frozenset[str]) -> str:
+    return str(NodeSet.fromlist(sorted(names), resolver=RESOLVER_NOGROUP))
+
+
 @lru_cache(maxsize=8192)
 def parse_hostlist(text: str) -> tuple[str, ...]:
     if text in UNSET:

@@ -109,6 +109,14 @@ class FakeCluster:
     def await_pending(self, job_ids, timeout_s):
         return self.read_jobs(job_ids)
 
+    def await_started(self, job_ids, timeout_s):
+        self._call("await_started")
+        self.schedule()
+        return self.read_jobs(job_ids)
+
+    def read_finished(self, since_s, until_s):
+        return ()
+
     def read_limits(self):
         self._call("read_limits")
         return self._limits()

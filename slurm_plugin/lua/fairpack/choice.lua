@@ -121,6 +121,11 @@ local function warning(wishes, cluster)
     end
 end
 
+-- Whether fairpack shares out all the GPUs that it could get, and none of its limits could get it refused.
+function choice.is_managed(job, cluster, part_list)
+    return places_of(job, cluster, part_list) ~= nil
+end
+
 -- A type or nothing, and perhaps something to tell the owner. `current` is kept if the job can still use it.
 function choice.choose(job, wishes, cluster, part_list, current)
     local places = not job.is_exempt and places_of(job, cluster, part_list)

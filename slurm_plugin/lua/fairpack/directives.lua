@@ -95,6 +95,7 @@ local KEYS = {
     movable = { field = "movable", parse = answer, example = "yes" },
     signal = { field = "signal", parse = signal, example = "USR1" },
     grace = { field = "grace_s", parse = duration_s, example = "2m" },
+    planned = { field = "planned", parse = answer, example = "yes" },
     share = { field = "share", parse = answer, example = "yes" },
     strategy = { field = "strategies", parse = strategies, example = "plain:30G:1,recompute:12G:0.8" },
     ["spread-cost"] = { field = "spread_cost", parse = spread_cost, example = "0.3" },
@@ -125,7 +126,7 @@ end
 local directives = {}
 
 -- The owner's wishes, and what to tell them about those that cannot be read. Unknown keys are the wrapper's.
-function directives.parse(script, cluster)
+function directives.parse(script)
     local wishes, problems = {}, {}
     each_line(script or "", "^%s*#FAIRPACK", function(line)
         for word in line:gmatch("%S+") do
@@ -140,9 +141,6 @@ function directives.parse(script, cluster)
             end
         end
     end)
-    if wishes.profile and not cluster.profiles[wishes.profile] then
-        problems[#problems + 1] = "this cluster has no profile named " .. wishes.profile
-    end
     return wishes, problems
 end
 

@@ -15,14 +15,18 @@ function gres.fields_of(job)
 end
 
 -- The type and count of an entry such as gres/gpu:a100:2, gres/gpu=2 or gpu. Nothing for another resource.
-local function gpu_entry(entry)
-    local rest = entry:gsub("^gres[/:]", ""):match("^gpu(.*)$")
+function gres.entry(entry, name)
+    local rest = entry:gsub("^gres[/:]", ""):match("^" .. name .. "(.*)$")
     if not rest or rest:find("^[^:=]") then
         return nil
     end
     local before, count = rest:match("^(.*)[:=](%d+)$")
     local gpu_type = (before or rest):sub(2)
     return { type = gpu_type ~= "" and gpu_type or nil, count = count or "1" }
+end
+
+local function gpu_entry(entry)
+    return gres.entry(entry, "gpu")
 end
 
 -- Nothing for a job without GPUs. `type` is set if every entry has the same one, and `is_typed` if any has one.

@@ -75,6 +75,9 @@ local function of(get, request)
         or (count(get("sockets_per_node")) or 1) > 1
     job.is_exempt = request.is_repeated or count(get("ntasks_per_tres")) or text(get("reservation"))
     job.spreads = not job.gpus_per_node and not job.max_nodes and job.min_nodes == 1 and job.gpus ~= 1
+    local gpus = job.gpus or (job.gpus_per_task or 0) * (job.tasks or job.min_nodes * (job.tasks_per_node or 1))
+    job.is_one_gpu = math.max(gpus, (job.gpus_per_node or 0) * job.min_nodes) == 1
+    job.may_span = job.min_nodes > 1 or (gpus > 1 and not job.gpus_per_node and job.max_nodes ~= 1)
     return job
 end
 
@@ -102,6 +105,14 @@ function needs.of_edit(job_desc, job_rec, request)
     job.is_opaque = job.is_opaque or job.gpus_per_task and not job.tasks
     job.is_exempt = job.is_exempt or count(job_rec.het_job_id) or text(job_rec.resv_name)
     return job
+end
+
+-- Whether Slurm would start it at once, and its owner has not said when or how it should wait.
+function needs.is_ready(job_desc)
+    return job_desc.script ~= nil
+        and job_desc.priority ~= 0
+        and not (count(job_desc.begin_time) or text(job_desc.dependency) or count(job_desc.req_switch))
+        and not job_desc.script:sub(1, 16384):find("--deadline", 1, true) -- which Lua is not shown
 end
 
 function needs.is_pending(job_rec)

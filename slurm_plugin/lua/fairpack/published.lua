@@ -19,6 +19,9 @@ function readers.cluster(cluster, _, values)
     cluster.gives_types = values.gives_types == "1"
     cluster.denying_qos = words.set(names(values.denying_qos))
     cluster.needs_every_partition = values.needs_every_partition == "1"
+    cluster.packs = values.packs == "1"
+    cluster.defers_loads = values.defers_loads == "1"
+    cluster.defers_spread_cost = values.defers_spread_cost and number(values.defers_spread_cost)
 end
 
 function readers.type(cluster, name, values)

@@ -54,6 +54,8 @@ function tag.written_into(comment, note)
     add("partitions", names(note.partitions))
     add("spreads", note.spreads and 1)
     add("appends", note.appends and 1)
+    add("asked_max_nodes", note.asked_max_nodes)
+    add("deferred_until_s", note.deferred_until_s)
     add("profile", wishes.profile and words.quote(wishes.profile))
     add("types", names(wishes.types))
     add("speeds", speeds_text(wishes.speeds))
@@ -65,6 +67,7 @@ function tag.written_into(comment, note)
     add("strategies", strategies_text(wishes.strategies))
     add("spread_cost", wishes.spread_cost)
     add("load", wishes.load)
+    add("planned", wishes.planned and 1)
 
     local text = table.concat(parts)
     if text == "" then
@@ -75,7 +78,7 @@ function tag.written_into(comment, note)
     return ((comment or "") ~= "" and comment .. " " or "") .. "[fairpack/1" .. text .. "]"
 end
 
--- As much of the note as a later choice of type needs.
+-- As much of the note as a later edit needs.
 function tag.read(comment)
     local values = {}
     for text in (comment or ""):gmatch(PATTERN) do
@@ -85,7 +88,13 @@ function tag.read(comment)
     for gpu_type, speed in (values.speeds or ""):gmatch("([^,:]+):([^,]+)") do
         speeds[words.unquote(gpu_type)] = tonumber(speed)
     end
+    local asked_gpu = {}
+    for per, gpu in (values.asked_gpu or ""):gmatch("TresPer(%a+):([^,]+)") do
+        asked_gpu["tres_per_" .. per:lower()] = words.unquote(gpu)
+    end
     return {
+        asked_gpu = asked_gpu,
+        seat_restarts = tonumber(values.seat_restarts or 0),
         gave_type = values.gave_type and words.unquote(values.gave_type),
         directives = {
             profile = values.profile and words.unquote(values.profile),
