@@ -1,6 +1,7 @@
 """The script of a planned job: the user's options and lines, around a template."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from slurm_plugin.model.errors import FairpackError
@@ -35,6 +36,10 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
         raise FairpackError("To use a template, write fairpack_launch before the script's training command.")
     options = options_in_force(head, line)
     plan = plan_job(wishes, options, writes_request=launches)
+    if (wishes.servers or 0) > plan.nodes:
+        raise FairpackError(
+            f"A node has one server at most, so {wishes.servers} need --nodes={wishes.servers}."
+        )
     wishes = request.with_predictions(wishes, plan)
     if is_command:
         _check_command(line.operands, plan, wishes)
@@ -80,11 +85,15 @@ def _shebang(script: Script) -> str:
     return script.shebang if shell[1] else f"#!/bin/bash{shell[2]}"
 
 
-def _check_command(command: list[str], plan: JobPlan, wishes: Wishes) -> None:
+def refuse_launcher(command: Sequence[str]) -> None:
     if (program := Path(command[0]).name) in _OTHER_LAUNCHERS:
         raise FairpackError(
-            f"The template starts the workers, so leave out {program} and give your program alone."
+            f"fairpack starts the workers, so leave out {program} and give your program alone."
         )
+
+
+def _check_command(command: list[str], plan: JobPlan, wishes: Wishes) -> None:
+    refuse_launcher(command)
     check_placeholders(command, plan, wishes)
     if any("{FAIRPACK_DEEPSPEED_CONFIG}" in word for word in command):
         return

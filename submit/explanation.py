@@ -39,12 +39,18 @@ def explain(plan: JobPlan) -> str:
 
 
 def summarise(plan: JobPlan) -> str:
-    picks = (
-        f"{name}: {_strategy_name(best)}, micro-batch {best.layout.micro_batch} x {best.layout.accumulation}"
-        for name, (best, *_) in plan.ranked.items()
-    )
+    picks = (f"{name}: {describe_choice(best)}" for name, (best, *_) in plan.ranked.items())
     first = f"{'; '.join(picks)}. Your code must follow the choice; --fp-explain says more."
     return "\n  ".join([first, *_caveats(plan)])
+
+
+def describe_choice(choice: Choice) -> str:
+    layout = choice.layout
+    degrees = (
+        f", {name}={size}" for name, size in (("tp", layout.tensor), ("pp", layout.pipeline)) if size > 1
+    )
+    batch = f"micro-batch {layout.micro_batch} x {layout.accumulation}"
+    return f"{_strategy_name(choice)}{''.join(degrees)}, {batch}"
 
 
 def _caveats(plan: JobPlan) -> Iterator[str]:

@@ -15,12 +15,13 @@ from submit.planner.memory import HEADROOM, room_gib
 from submit.planner.models import find_model
 from submit.planner.placing import Offer, Placing, place, splits_to_try
 from submit.planner.remedy import least_memory, smallest_change
-from submit.planner.run import Training
-from submit.planner.search import Choice, Problem, sized_layouts
+from submit.planner.run import Hardware, Training
+from submit.planner.search import Choice, Problem, rank_choices, sized_layouts
 from submit.resources import GpuRequest, Options, read_gpu_request
 from submit.wishes import Wishes
 
 _USUAL_NETWORK_GBIT = 100
+_USUAL_TEMPLATE = "torchrun"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class JobPlan:
 
 
 def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
-    template, request = wishes.template or "torchrun", read_gpu_request(options)
+    template, request = wishes.template or _USUAL_TEMPLATE, read_gpu_request(options)
     table = None if "clusters" in options else site.read_table()
     on_site = site.offers_in(table, options) if table else []
     offers = _wanted(wishes, request, on_site, table)
@@ -54,7 +55,7 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
         usable = [offer for offer in offers if offer.holds(request.gpus, splits[0])]
         return JobPlan(template, request.gpus, splits[0], usable, request.named_type, None, {}, {})
 
-    problem = _problem(wishes, wishes.model, template, request.gpus, offers)
+    problem = _problem(wishes, request.gpus, offers)
     unable = {offer.gpu_type: why for offer in offers if (why := _inability(offer, problem, wishes))}
     able = [offer for offer in offers if offer.gpu_type not in unable]
     restarts = "requeue" in options or site.may_be_moved(wishes.movable, table, options)
@@ -84,6 +85,21 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
         may_stray=may_stray,
         for_sharing=strategies_for_sharing(placing.ranked, problem.headroom) if may_share else (),
     )
+
+
+def best_choices(
+    wishes: Wishes, gpus: int, offers: Sequence[tuple[Offer, float | None]]
+) -> list[tuple[int, Choice] | None]:
+    """For each offer alone, with its network in Gbit/s: the fewest nodes, and the fastest choice on them."""
+    problem = _problem(wishes, gpus, [offer for offer, _ in offers])
+    found: list[tuple[int, Choice] | None] = []
+    for offer, own_gbit in offers:
+        split, choices = offer.widest_split(gpus) or gpus, []
+        if offer.card and offer.holds(gpus, split) and not _inability(offer, problem, wishes):
+            network_gbit = wishes.network_gbit or own_gbit or _USUAL_NETWORK_GBIT
+            choices = rank_choices(problem, Hardware(offer.card, gpus, split, network_gbit))
+        found.append((gpus // split, choices[0]) if choices else None)
+    return found
 
 
 def _may_stray(table: Table | None, options: Options, suits_all: bool) -> bool:
@@ -137,16 +153,17 @@ def _wanted(
     raise FairpackError(f"No GPU type here is {asked}. There are: {', '.join(o.gpu_type for o in on_site)}.")
 
 
-def _problem(wishes: Wishes, model: str, template: str, gpus: int, offers: Sequence[Offer]) -> Problem:
-    if wishes.global_batch is None:
+def _problem(wishes: Wishes, gpus: int, offers: Sequence[Offer]) -> Problem:
+    if wishes.model is None or wishes.global_batch is None:
         raise FairpackError("Planning needs --fp-global-batch: the sequences in one optimizer step.")
+    template = wishes.template or _USUAL_TEMPLATE
     launcher = LAUNCHERS[template]
     strategies = frozenset(wishes.strategies) or launcher.strategies
     strategies |= {name for name, degree in (("tp", wishes.tp), ("pp", wishes.pp)) if (degree or 1) > 1}
     if beyond := sorted(strategies - launcher.possible):
         known = ", ".join(sorted(launcher.possible))
         raise FairpackError(f"The {template} template cannot pass on {', '.join(beyond)}; it has {known}.")
-    shape, usual_sequence = find_model(model)
+    shape, usual_sequence = find_model(wishes.model)
     traits = traits_of(launcher.framework)
     has_bf16 = any(offer.card and offer.card.has_bf16 for offer in offers)
     training = Training(

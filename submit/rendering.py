@@ -67,7 +67,7 @@ def quote(value: object) -> str:
 def check_placeholders(command: Sequence[str], plan: JobPlan, wishes: Wishes) -> None:
     known = {"FAIRPACK_NODES", "FAIRPACK_GPUS_PER_NODE", "FAIRPACK_NODE_RANK"}
     known |= {name for entry in _context(plan, wishes)["choices"] for name in entry["variables"]}
-    known |= {"FAIRPACK_DEEPSPEED_CONFIG"} if plan.template == "deepspeed" else set()
+    known |= set(LAUNCHERS[plan.template].own_variables)
     if unknown := set(re.findall(r"(?<!\$)\{(FAIRPACK_\w*)\}", " ".join(command))) - known:
         raise FairpackError(
             f"The command's {{{min(unknown)}}} is not set in this job. These are: {', '.join(sorted(known))}."
@@ -96,6 +96,7 @@ def _context(plan: JobPlan, wishes: Wishes) -> dict[str, Any]:
         "nodes": plan.nodes,
         "gpus": plan.gpus,
         "gpus_per_node": plan.gpus_per_node,
+        "servers": wishes.servers or plan.nodes,
         "global_batch": wishes.global_batch,
         "precision": wishes.precision,
         "signal": wishes.signal,

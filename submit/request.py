@@ -43,7 +43,8 @@ def read_time_warning(options: Options) -> TimeWarning | None:
 
 def tasks_of(plan: JobPlan, options: Options) -> Tasks:
     """Where the user counted tasks another way than the launcher does, a node keeps its CPUs."""
-    per_node = plan.gpus_per_node if LAUNCHERS[plan.template].task_per_gpu else 1
+    launcher = LAUNCHERS[plan.template]
+    per_node = (plan.gpus_per_node if launcher.task_per_gpu else 1) + launcher.has_servers
     if cpus_per_task := count_of(options, "cpus-per-task"):
         node_cpus = cpus_per_task * (_own_tasks_per_node(plan, options) or per_node)
     else:
@@ -83,10 +84,12 @@ def with_predictions(wishes: Wishes, plan: JobPlan) -> Wishes:
         return replace(wishes, types=wishes.types or wishes.gpu_type)
     slowest_s = max(choices[0].step_s for choices in plan.ranked.values())
     speeds = tuple(f"{name}:{slowest_s / choices[0].step_s:.2f}" for name, choices in plan.ranked.items())
+    states_speeds = not (wishes.speeds or wishes.profile)
     return replace(
         wishes,
         types=tuple(plan.ranked),
-        speeds=wishes.speeds or (() if wishes.profile else speeds),
+        speeds=speeds if states_speeds else wishes.speeds,
+        planned=states_speeds or wishes.planned,
         strategy=tuple(f"{name}:{mib}M:{speed:.2g}" for name, mib, speed in plan.for_sharing),
     )
 

@@ -53,6 +53,8 @@ def may_be_moved(consent: bool | None, table: Table | None, options: Options) ->
 
 
 def may_share(consent: bool | None, table: Table | None, options: Options) -> bool:
+    if consent is None and table:
+        return _is_under_rule(table.share_partitions, table.share_qos, table, options)
     return bool(consent)
 
 
@@ -65,6 +67,10 @@ def _is_under_rule(partitions: Sequence[str], qos: Sequence[str], table: Table, 
 def offers_without_table(gpu_types: Sequence[str], gpus_per_node: int | None) -> list[Offer]:
     nodes = {gpus_per_node: _UNSEEN_NODES[8]} if gpus_per_node else _UNSEEN_NODES
     return [Offer(name, find_card(name), nodes) for name in gpu_types]
+
+
+def offer_for_hire(gpu_type: GpuType, gpus_per_node: int) -> Offer:
+    return Offer(gpu_type.name, _card(gpu_type), {gpus_per_node: _UNSEEN_NODES[8]})
 
 
 def offers_in(table: Table, options: Options) -> list[Offer]:

@@ -88,6 +88,8 @@ def _check(line: CommandLine, script: Script, wishes: Wishes, asked: set[str]) -
         raise FairpackError("With a model, the planner writes strategy itself; did you mean strategies?")
     if wishes.deepspeed_config and wishes.template != "deepspeed":
         raise FairpackError("deepspeed-config needs --fp-template deepspeed.")
+    if wishes.servers and wishes.template != "parameter-server":
+        raise FairpackError("servers needs --fp-template parameter-server.")
     if wishes.movable and "no-requeue" in options_in_force(script.sbatch_line(), line):
         raise FairpackError("A job with --no-requeue cannot be movable; drop one of the two.")
 

@@ -105,6 +105,7 @@ class Wishes:
     )
     template: str | None = _wish("NAME", _one_of(*LAUNCHERS), f"{', '.join(LAUNCHERS)}. Default: torchrun.")
     setup: tuple[str, ...] = _wish("LINE", _text, "A shell line to run first. May be repeated.", ())
+    servers: int | None = _wish("N", _count, "Parameter servers, on the first N nodes. Default: one on each.")
     deepspeed_config: str | None = _wish(
         "FILE", _text, "Your DeepSpeed settings, to which the choice is added."
     )
@@ -114,6 +115,7 @@ class Wishes:
     speeds: tuple[str, ...] = _wish(
         "LIST", _list_of(_speed), "Its speed on each type, as a100:2.5,v100:1.", ()
     )
+    planned: bool | None = _wish("", _yes_or_no, "Those speeds are the planner's, which writes this itself.")
     gpu_mem: int | None = _wish("SIZE", _mib, "The memory that it needs on each GPU, as 24G.")
     movable: bool | None = _wish(
         "", _yes_or_no, "It resumes from checkpoints, so it may be requeued. Also =no."
@@ -139,6 +141,7 @@ class Wishes:
             "profile": self.profile,
             "types": ",".join(self.types),
             "speeds": ",".join(self.speeds),
+            "planned": _ANSWERS[self.planned],
             "gpu-mem": self.gpu_mem and _size(self.gpu_mem),
             "movable": _ANSWERS[self.movable],
             "signal": self.signal,
@@ -155,9 +158,9 @@ class Wishes:
 KEYS = {wish.name.replace("_", "-"): wish for wish in fields(Wishes)}
 PLUGIN_KEYS = frozenset(
     {"profile", "types", "speeds", "gpu-mem", "movable", "signal", "grace"}
-    | {"share", "strategy", "spread-cost", "load"}
+    | {"planned", "share", "strategy", "spread-cost", "load"}
 )
-TEMPLATE_KEYS = frozenset({"template", "setup", "deepspeed-config"})
+TEMPLATE_KEYS = frozenset({"template", "setup", "servers", "deepspeed-config"})
 SHOWING_KEYS = frozenset({"explain", "dry-run", "help"})
 PLANNING_KEYS = frozenset(KEYS) - PLUGIN_KEYS - TEMPLATE_KEYS - SHOWING_KEYS
 

@@ -1,5 +1,6 @@
 """The wrapper and its templates on real Slurm, with workers that need no PyTorch."""
 
+import json
 import re
 
 import pytest
@@ -188,3 +189,14 @@ def test_ranks_meet_although_the_first_node_resolves_its_own_name_to_loopback(cl
         assert completed_log(cluster, job) == f"met {job} rank 1\n"
     finally:
         cluster.run("cat /run/hosts > /etc/hosts", host="n1")
+
+
+@pytest.mark.parametrize(("option", "servers"), [("", 2), ("--fp-servers 1", 1)])
+def test_parameter_servers_run_beside_their_workers_and_are_marked(cluster, option, servers):
+    code = "/opt/fairpack/tests/cluster/training/with_servers.py"
+    job = submit(cluster, f"--fp-template parameter-server {option} -N2 --gpus 4 -C a100 -- {code}")
+    tasks = sorted(map(json.loads, re.findall("RESULT (.*)", completed_log(cluster, job))))
+    assert tasks == [
+        *([index, "worker", index, host, True, None] for index, host in enumerate(["n1", "n1", "n2", "n2"])),
+        *[[4, "server", 0, "n1", True, 3.0], [5, "server", 1, "n2", True, -2.0]][:servers],
+    ]

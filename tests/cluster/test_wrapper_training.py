@@ -8,8 +8,10 @@ import re
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
+import docker
 import pytest
 from testbed import Recipe, wait_until
 
@@ -164,3 +166,49 @@ def test_a_warning_passes_torchrun_and_both_workers_save_before_the_job_ends(clu
     wait_until(lambda: cluster.show(job, "State") != "RUNNING", SLOW_S)
     assert cluster.run("echo saved.*", "user-a").stdout == "saved.0 saved.1\n"
     cluster.await_state(job, "PENDING")
+
+
+def diagnosis(cluster, torch_prefix, loading_s):
+    install(cluster)
+    options = "--stalls --types a100 --data /opt/fairpack/docs --measure 3s --format json"
+    command = f"{torch_prefix}/bin/python {TRAINING}/with_stalls.py {loading_s}"
+    # In the background, since on a loaded machine it may outlast one command's time.
+    probe = (
+        f"OMP_NUM_THREADS=1 fairpack profile {options} -- {command} > found.json 2> said; echo $? > status"
+    )
+    cluster.run(f"({probe}) &> /dev/null &", "user-a")
+    status = wait_until(lambda: cluster.read("status", "user-a"), 3 * SLOW_S, "the probe")
+    assert status == "0\n", cluster.run("cat said */*.log", "user-a", check=False).stdout
+    return json.loads(cluster.read("found.json", "user-a"))
+
+
+@contextmanager
+def throttled(cluster, node, rate):
+    """What the node's own container sends."""
+    pid = docker.from_env().api.inspect_container(f"{cluster.name}-{node}")["State"]["Pid"]
+    qdisc = [*["sudo"] * bool(os.geteuid()), "nsenter", f"--target={pid}", "--net", "tc", "qdisc"]
+    subprocess.run([*qdisc, *f"add dev eth0 root tbf rate {rate} burst 64k limit 4m".split()], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([*qdisc, "del", "dev", "eth0", "root"], check=True)
+
+
+def test_a_slow_loader_is_found_to_be_a_preparation_stall(cluster, torch_prefix):
+    found = diagnosis(cluster, torch_prefix, loading_s=1.5)
+    assert len(found["timings"]) == 5
+    assert found["largest"] == "preparation"
+    assert found["stalls"]["preparation"]["seconds"] == pytest.approx(1.5, abs=0.75)
+
+
+@pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="Throttling a link needs root.")
+def test_a_throttled_link_is_found_to_be_a_network_stall_and_becomes_the_spread_cost(cluster, torch_prefix):
+    with throttled(cluster, "n2", "10mbit"):  # 1.6 s for a step's gradients
+        found = diagnosis(cluster, torch_prefix, loading_s=0)
+    assert found["largest"] == "network"
+    assert found["stalls"]["network"]["seconds"] > 1
+    cycle(cluster)
+    published = json.loads(
+        cluster.run("cat /var/lib/fairpack/public/profiles/$(id -u).json", "user-a").stdout
+    )
+    assert published["estimates"][0]["spread_cost"]["value"] == pytest.approx(found["spread_cost"], rel=0.2)

@@ -32,6 +32,8 @@ def test_the_job_carries_its_usable_types_and_their_speeds(login):
     speeds = {name: float(speed) for name, speed in (e.split(":") for e in wishes["speeds"].split(","))}
     assert wishes["types"] == "h100,a100"
     assert speeds["h100"] > speeds["a100"] == 1
+    assert wishes["planned"] == "yes"
+    assert "planned" not in directives(login.script(f"{SMALL} -G2 --fp-speeds t4:1,a100:2 -- x.py"))
 
 
 def test_the_dry_run_is_the_very_script_that_is_sent(login):
@@ -196,6 +198,8 @@ def test_without_a_table_the_user_names_the_types(login):
         (f"{SMALL} -G t4:2 --fp-types a100 -- x.py", "t4 and also a100"),
         (f"{SMALL} -G1 : -G1 -- x.py", "heterogeneous"),
         (f"{SMALL} -G8 --fp-tp 8 -- x.py", "12 key-value heads"),
+        ("--fp-servers 1 -G1 -- x.py", "needs --fp-template parameter-server"),
+        ("--fp-template parameter-server --fp-servers 3 -N2 -G2 -- x.py", "need --nodes=3"),
         (f"{SMALL} -G1 -- torchrun x.py", "leave out torchrun"),
         (f"{SMALL} -G1 -- x.py {{FAIRPACK_BATCH}}", "FAIRPACK_MICRO_BATCH"),
         (f"{SMALL} -G1 --fp-template deepspeed --fp-strategies tp -- x.py", "cannot pass on tp"),

@@ -20,11 +20,15 @@ def offered(script):
     return [(name, int(size.removesuffix("M")), float(speed)) for name, size, speed in entries]
 
 
-def run_with(login, squeue, gres="shard:a100:3(3/16)", **variables):
-    login.write("node/scontrol", f"#!/bin/bash\necho '  Nodes=n1 GRES={gres}'\n")
+def run_with(login, squeue, gres="shard:3(3/16)", **variables):
+    scontrol = f"[[ $2 == node ]] && echo '  Gres=gpu:a100:4,shard:64' || echo '  Nodes=n1 GRES={gres}'"
+    login.write("node/scontrol", f"#!/bin/bash\n{scontrol}\n")
     login.write("node/squeue", f"#!/bin/bash\n{squeue}\n")
     path = f"{login.home}/node:{os.environ['PATH']}"
-    done = login.run("-eu job.sh", program="bash", PATH=path, SLURM_JOB_ID="7", **variables)
+    done = login.run(
+        "-eu job.sh", program="bash", PATH=path, SLURM_JOB_ID="7", SLURMD_NODENAME="n1", **variables
+    )
+    assert done.stderr == ""
     micro, recompute, accumulation = done.stdout.split()
     assert int(micro.removeprefix("micro")) * int(accumulation) == 64
     return micro + "+recompute" * int(recompute)
@@ -51,6 +55,12 @@ def test_each_strategy_is_leaner_and_no_faster_than_the_one_before(login):
 @pytest.mark.parametrize("asked", ["-G1", "-G1 --fp-share=no", "-G2 --fp-share"])
 def test_a_job_that_will_not_share_offers_none(login, asked):
     assert "strategy" not in directives(login.script(f"{JOB} {asked} -- x.py"))
+
+
+@pytest.mark.parametrize(("consent", "offers"), [("", True), ("--fp-share=no", False)])
+def test_the_admins_rule_counts_as_consent(login, consent, offers):
+    login.publish({"a100": (4, 4)}, share_partitions=("gpu",))
+    assert ("strategy" in directives(login.script(f"{JOB} -G1 {consent} -- x.py"))) == offers
 
 
 def test_the_script_runs_the_strategy_in_its_tag_and_else_the_first(login):

@@ -1,0 +1,131 @@
+"""The ways to run a profile or a model, by cost and time."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.profile import Estimate, Setting, Source
+from slurm_plugin.probe.prices import Machine
+from slurm_plugin.profiles.catalogue import describe
+from submit.explanation import describe_choice
+from submit.planning import best_choices
+from submit.wishes import Wishes
+
+_USUAL_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+
+
+class Way(NamedTuple):
+    machine: Machine
+    gpus: int
+    nodes: int
+    rate: float  # work in a second
+    basis: str  # of that rate
+    layout: str = ""
+
+
+class Quote(NamedTuple):
+    way: Way
+    seconds: float
+    cost: float
+
+
+def quotes_for(ways: Sequence[Way], work: float) -> list[Quote]:
+    """The cheapest first; of those that cost the same, the fastest."""
+    quotes = [Quote(w, work / w.rate, w.machine.cost(w.gpus, w.nodes, work / w.rate)) for w in ways]
+    return sorted(quotes, key=lambda quote: (float(f"{quote.cost:.9g}"), quote.seconds))
+
+
+def cheapest_within(quotes: Sequence[Quote], deadline_s: float | None) -> Quote | None:
+    return next((quote for quote in quotes if deadline_s is None or quote.seconds <= deadline_s), None)
+
+
+def ways_for_model(wishes: Wishes, machines: Sequence[Machine], counts: Sequence[int]) -> list[Way]:
+    """The planner's best layout for each machine and count, in optimizer steps a second."""
+    offers = [(machine.offer, machine.network_gbit) for machine in machines]
+    ways, refusals = [], []
+    for gpus in counts or _USUAL_COUNTS:
+        try:
+            found = best_choices(wishes, gpus, offers)
+        except FairpackError as error:  # most often, the batch does not divide among so many
+            refusals.append(error)
+            continue
+        for machine, best in zip(machines, found, strict=True):
+            if best:
+                nodes, choice = best
+                ways.append(
+                    Way(machine, gpus, nodes, 1 / choice.step_s, Source.PLANNER, describe_choice(choice))
+                )
+    if not ways:
+        raise (
+            refusals[0]
+            if len(refusals) == len(counts or _USUAL_COUNTS)
+            else FairpackError(
+                "The model fits on none of these GPUs, in any of these counts. "
+                "`fairpack-sbatch --fp-explain` names the smallest change that would let it."
+            )
+        )
+    return ways
+
+
+def ways_for_profile(profile: Estimate, machines: Sequence[Machine], counts: Sequence[int]) -> list[Way]:
+    """Only in the counts of GPUs at which it has been timed, since nothing tells how it scales to others."""
+    timed = sorted({setting.gpus for setting, _ in profile.rates}) or [1]
+    if untimed := set(counts) - set(timed):
+        raise FairpackError(
+            f"{profile.key.name} was not timed on {min(untimed)} GPUs; `fairpack profile --gpus` does that."
+        )
+    need_mib = profile.peak_mem_mib.value if profile.peak_mem_mib else 0
+    ways = []
+    for machine in machines:
+        card = machine.offer.card
+        for setting in _settings(profile, machine, counts or timed):
+            if found := rate_in(profile, setting):
+                rate, basis = found
+                if basis == Source.MEASURED or not card or need_mib <= card.memory_gib * 1024:
+                    ways.append(Way(machine, setting.gpus, setting.nodes, rate, basis))
+    if not ways:
+        raise FairpackError(f"Nothing that is known of {profile.key.name} lets it run on these GPUs.")
+    return ways
+
+
+def rate_in(profile: Estimate, setting: Setting) -> tuple[float, str] | None:
+    """As timed, or else carried over from the most alike timing on as many GPUs. With its basis."""
+    rates = dict(profile.rates)
+    if setting in rates:
+        return rates[setting].value, rates[setting].source
+    if not rates:
+        speed, source = _speed(profile, setting.gpu_type)
+        return (speed, source) if speed and setting.gpus == 1 else None
+    spread = 1 + profile.spread_cost.value if profile.spread_cost else None
+    known = [s for s in rates if s.gpus == setting.gpus and (spread or (s.nodes > 1) >= (setting.nodes > 1))]
+    if not known:
+        return None
+    near = min(known, key=lambda s: (s.gpu_type != setting.gpu_type, abs(s.nodes - setting.nodes)))
+    (speed, source), (near_speed, _) = _speed(profile, setting.gpu_type), _speed(profile, near.gpu_type)
+    if not (speed and near_speed):
+        return None
+    placement = (spread or 1) ** ((near.nodes > 1) - (setting.nodes > 1))
+    return rates[
+        near
+    ].value * speed / near_speed * placement, "scaled" if source is Source.MEASURED else source
+
+
+def _settings(profile: Estimate, machine: Machine, counts: Sequence[int]) -> Iterator[Setting]:
+    """The tightest placement of each count, and any other that was timed."""
+    offer = machine.offer
+    for gpus in counts:
+        tightest = {gpus // split} if (split := offer.widest_split(gpus)) else set()
+        timed = {s.nodes for s, _ in profile.rates if (s.gpu_type, s.gpus) == (offer.gpu_type, gpus)}
+        for nodes in sorted(tightest | timed):
+            if offer.holds(gpus, -(-gpus // nodes)):
+                yield Setting(offer.gpu_type, gpus, nodes)
+
+
+def _speed(profile: Estimate, gpu_type: str) -> tuple[float, Source]:
+    """A type that the cluster lacks is placed by the catalogue, against the best known of its own."""
+    if belief := profile.speeds.get(gpu_type):
+        return belief.value, belief.source
+    for name, belief in sorted(profile.speeds.items(), key=lambda item: item[1].error):
+        if belief.value and (typical := describe(name).speed):
+            return belief.value * (describe(gpu_type).speed or 0) / typical, Source.CATALOGUE
+    return 0, Source.CATALOGUE

@@ -1,0 +1,52 @@
+"""The cluster's GPUs and their billing weights, as any user can read them, with or without a controller."""
+
+import re
+import time
+
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.model.table import Table
+from slurm_plugin.profiles.catalogue import describe
+from slurm_plugin.slurm.gres import parse_tres
+from slurm_plugin.slurm.layout import read_config, read_layout
+from slurm_plugin.slurm.publishing import table_of
+from slurm_plugin.slurm.runner import Runner
+
+
+def read_hardware(settings: Settings) -> Table:
+    runner = Runner(settings)
+    try:
+        layout = read_layout(runner, read_config(runner))
+    except (KeyError, ValueError, TypeError) as error:
+        raise ClusterError(f"Slurm's list of nodes cannot be understood: {error}.") from error
+    gpu_types = {name: describe(name) for name in layout.gpus_by_type}
+    nodes = tuple(layout.nodes.values())
+    return table_of(Snapshot(time.time(), gpu_types, nodes, layout.partitions, {}, ()), settings)
+
+
+def read_billing_weights(settings: Settings, table: Table) -> dict[tuple[str, str], float]:
+    """What one GPU is billed, by partition and type, where a weight is set for it."""
+    runner = Runner(settings)
+    # A typed GPU is also counted as gres/gpu, so Slurm adds the two weights or takes the larger.
+    combine = max if any("MAX_TRES" in flag for flag in read_config(runner).words("PriorityFlags")) else sum
+    listing = runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
+    found = {}
+    for partition, text in re.findall(
+        r"^PartitionName=(\S+).* TRESBillingWeights=(\S+)", listing, re.MULTILINE
+    ):
+        weights = {name.lower(): value for name, value in parse_tres(text).items()}
+        for gpu_type in table.partitions[partition].types if partition in table.partitions else ():
+            given = [
+                weights[name] for name in ("gres/gpu", f"gres/gpu:{gpu_type.lower()}") if name in weights
+            ]
+            if given:
+                found[partition, gpu_type] = combine([_weight(value) for value in given])
+    return found
+
+
+def _weight(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ClusterError(f"A GPU's billing weight is {text!r}; set its price_per_hour instead.") from None
