@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from slurm_plugin.controller.files import make_public_folder, write_atomically
-from slurm_plugin.controller.status import _open_to as open_to
+from slurm_plugin.controller.status import open_to
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.profiles import exchange
 from slurm_plugin.profiles.estimator import Estimator
