@@ -48,6 +48,7 @@ class Estimator:
         self._library, self._speeds = library, Speeds(gpu_types)
         self._from_settings = {name: _as_evidence(name, profile) for name, profile in site_profiles.items()}
         self._digests: dict[Key, _Digest] = {}
+        self._examples: dict[str, tuple[object, list[tuple[Key, Guess]]]] = {}
         self._estimates: dict[tuple[Key, Word | None], tuple[object, Estimate]] = {}
 
     def users(self) -> list[str]:
@@ -59,10 +60,9 @@ class Estimator:
         return sorted({*self._library.of(user), *from_settings})
 
     def estimate(self, key: Key, word: Word | None = None) -> Estimate:
-        version = self._library.versions[key.user], self._library.versions[""]
         known = self._estimates.get((key, word))
-        if not known or known[0] != version:
-            known = self._estimates[key, word] = version, self._estimate(key, word)
+        if not known or known[0] != self._version(key.user):
+            known = self._estimates[key, word] = self._version(key.user), self._estimate(key, word)
         return known[1]
 
     def _estimate(self, key: Key, word: Word | None) -> Estimate:
@@ -90,9 +90,23 @@ class Estimator:
         )
 
     def _similar(self, key: Key, *, with_the_sites: bool) -> list[Guess]:
-        others = [k for k in self.keys_of(key.user) if k.account in ("", key.account)] if key.user else []
-        others += self.keys_of("") if with_the_sites else []
-        return [guess for k in others if k.name != key.name and (guess := self._digest(k).as_similar)]
+        users = {key.user, ""} if with_the_sites else {key.user} - {""}
+        return [
+            guess
+            for user in sorted(users)
+            for other, guess in self._examples_of(user)
+            if other.name != key.name and other.account in ("", key.account)
+        ]
+
+    def _examples_of(self, user: str) -> list[tuple[Key, Guess]]:
+        known = self._examples.get(user)
+        if not known or known[0] != self._version(user):
+            found = [(key, guess) for key in self.keys_of(user) if (guess := self._digest(key).as_similar)]
+            known = self._examples[user] = self._version(user), found
+        return known[1]
+
+    def _version(self, user: str) -> tuple[int, int]:
+        return self._library.versions[user], self._library.versions[""]
 
     def _digest(self, key: Key) -> _Digest:
         widest_first = dict.fromkeys([Key("", "", key.name), key._replace(account=""), key])
