@@ -5,8 +5,9 @@ from typing import NamedTuple
 from slurm_plugin.model.job import Job
 from slurm_plugin.model.profile import Progress, Sample
 
-# Each stretch is twice as long as the last, so the first figure comes soon and later ones are steady.
+# Each stretch is longer than the last, so the first figure comes soon and later ones are steady.
 SHORTEST_STRETCH_S, LONGEST_STRETCH_S = 5, 4 * 3600
+_GROWTH, _GROWTH_WHILE_SHARING = 5, 2  # a partner may at first be only starting up
 _CLOCK_SLACK_S = 60
 _LEAST_RATE, _MOST_RATE = 1e-12, 1e15
 
@@ -56,4 +57,5 @@ def advance(mark: Mark | None, report: Progress, job: Job, partner_id: str) -> t
         peak_mem_mib=peak_mem_mib,
         utilisation=None if held.shards else report.utilisation,
     )
-    return from_here._replace(stretch_s=min(2 * seconds, LONGEST_STRETCH_S)), sample
+    next_s = seconds * (_GROWTH_WHILE_SHARING if partner_id else _GROWTH)
+    return from_here._replace(stretch_s=min(next_s, LONGEST_STRETCH_S)), sample

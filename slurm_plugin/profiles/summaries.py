@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from statistics import median, stdev
+from statistics import fmean, median
 
 from slurm_plugin.model.profile import Belief, Sample, Setting, Source
 
@@ -99,4 +99,7 @@ def _strongest(
 
 def _scatter(values: Sequence[float]) -> float:
     logs = [math.log(value) for value in values if value > 0]
-    return stdev(logs) if len(logs) > 1 else 0.0
+    if len(logs) < 2:
+        return 0.0
+    mean = fmean(logs)
+    return math.sqrt(sum((log - mean) ** 2 for log in logs) / (len(logs) - 1))  # stdev() is far slower
