@@ -101,6 +101,8 @@ class Memory:
     stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
     watched: Mapping[str, Watch] = field(default_factory=dict)  # by job
     tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account
+    # Recent waits that ended in each tier of the network, by tier and GPU count.
+    waits_s: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,9 +72,8 @@ def _reserve(schedule: Schedule, candidate: Candidate, option: Option) -> None:
         room.give_back(holdings)
         if room.count(option.gpu_type) < option.gpus:
             continue
-        if placement := room.find(candidate.job.request, option.gpu_type, lasting):
-            nodes = frozenset(part.node for part in placement)
-            schedule.reservations[option.gpu_type] = Reservation(candidate.job.id, nodes, end_s)
+        if placement := schedule.placing.find(room, candidate, option, lasting):
+            schedule.reservations[option.gpu_type] = Reservation(candidate.job.id, placement, end_s)
             schedule.line_up(Turn(candidate, option, Step.RESERVE))
             return
 

@@ -35,9 +35,9 @@ def plain_part_gpus(schedule: Schedule, account: str, gpu_type: str) -> int:
 
 def _passes_a_site_limit(schedule: Schedule, candidate: Candidate, option: Option) -> bool:
     job, gpu_type = candidate.job, option.gpu_type
-    account, after_gpus = (
-        schedule.snapshot.accounts.get(job.account),
-        schedule.used[job.account, gpu_type] + option.gpus,
+    account = schedule.snapshot.accounts.get(job.account)
+    after_gpus = schedule.used[job.account, gpu_type] + option.gpus * (
+        not schedule.regroups(candidate, option)
     )
     if after_gpus > schedule.memory.ceilings.get(job.account, {}).get(gpu_type, math.inf):
         return True

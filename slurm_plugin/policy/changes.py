@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from slurm_plugin.model.job import Job, Place, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
+from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.limits import limit_changes
-from slurm_plugin.policy.menu import Menu, Option
+from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.ordering import site_factors
 from slurm_plugin.policy.outsiders import overdue, types_wanted
 from slurm_plugin.policy.reasons import requeue_reason, turn_reason
+from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Schedule, Step, Turn
 
 
@@ -23,6 +25,7 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
         *_longer_limits(schedule),
         *filter(_is_raise, limits),
         *(e for e in edits if e.job_id in schedule.placements),
+        *(e for e in schedule.placing.balances.edits_without_gpus() if e.new != e.old),
     ]
     rest: list[Action] = [
         *(x for x in limits if not _is_raise(x)),
@@ -53,15 +56,16 @@ def _steerings(schedule: Schedule) -> dict[str, Steering]:
     steerings = {
         job_id: _in_turn(schedule, turn, factors.get(job_id, 0)) for job_id, turn in schedule.turns.items()
     }
-    return steerings | {
-        c.job.id: _resting(schedule, c.job, c.menu) for c in waiting if c.job.id not in steerings
-    }
+    return steerings | {c.job.id: _resting(schedule, c) for c in waiting if c.job.id not in steerings}
 
 
 def _in_turn(schedule: Schedule, turn: Turn, site_factor: int) -> Steering:
     job = turn.candidate.job
     if not turn.seat:
-        return _steering(schedule, job, turn.option, site_factor)
+        held = schedule.reservations.get(turn.option.gpu_type)
+        gathered = held.placement if held and held.job_id == job.id else None
+        planned = schedule.placements.get(job.id, gathered)
+        return _steering(schedule, turn.candidate, turn.option, site_factor, planned)
     if job.id not in schedule.sharing:  # Its partner is on the way.
         return job.steering._replace(site_factor=site_factor)
     limit_s = schedule.demand.menus.shared_limit_s(job, turn.option, schedule.sharing[job.id].kept)
@@ -69,19 +73,32 @@ def _in_turn(schedule: Schedule, turn: Turn, site_factor: int) -> Steering:
     return Steering(turn.option.gpu_type, limit_s, site_factor, place, turn.seat)
 
 
-def _steering(schedule: Schedule, job: Job, option: Option, site_factor: int) -> Steering:
+def _steering(
+    schedule: Schedule,
+    candidate: Candidate,
+    option: Option,
+    site_factor: int,
+    planned: Placement | None = None,
+) -> Steering:
+    job = candidate.job
     if not schedule.settings.enable.gres_edits:
         return job.steering._replace(site_factor=site_factor)
-    return Steering(option.gpu_type, schedule.demand.menus.time_limit_s(job, option), site_factor)
+    place = schedule.placing.place(schedule.room, candidate, option, planned)
+    return Steering(option.gpu_type, schedule.demand.menus.time_limit_s(job, option), site_factor, place)
 
 
-def _resting(schedule: Schedule, job: Job, menu: Menu) -> Steering:
+def _resting(schedule: Schedule, candidate: Candidate) -> Steering:
     """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
+    job, menu, *_ = candidate
     present = menu.options.get(job.steering.gpu_type or "")
     if present and present.speed == present.limit_speed == 1 and _is_at_rest(job):
-        return job.steering
+        return (
+            _steering(schedule, candidate, present, 0)
+            if schedule.placing.consolidation.minds(job)
+            else job.steering
+        )
     if fastest := next(iter(menu.options.values()), None):
-        return _steering(schedule, job, fastest, 0)
+        return _steering(schedule, candidate, fastest, 0)
     if not schedule.settings.enable.gres_edits:
         return job.steering._replace(site_factor=0)
     # No type will do at present. Untyped, Slurm might still place it, but on any type at all.
@@ -112,7 +129,7 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
             continue
         if (
             not _is_at_rest(job)
-            and (new := _resting(schedule, job, schedule.demand.menus.of(job))) != job.steering
+            and (new := _resting(schedule, schedule.demand.candidate(job))) != job.steering
         ):
             yield EditJob(job.id, job.steering, new, "it cannot start at present")
 

@@ -8,15 +8,16 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import partners
 from slurm_plugin.model.plan import Memory, Plan, Standing
 from slurm_plugin.model.settings import Enable, Settings
+from slurm_plugin.policy import packing
 from slurm_plugin.policy.admission import admit, line_up
 from slurm_plugin.policy.changes import changes
+from slurm_plugin.policy.consolidation import Consolidation
 from slurm_plugin.policy.demand import Demand, gather_demand
 from slurm_plugin.policy.entitlement import entitle
 from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
 from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
 from slurm_plugin.policy.outsiders import overdue
-from slurm_plugin.policy import packing
 from slurm_plugin.policy.packing import pack
 from slurm_plugin.policy.pairs import keep_seats, split_pairs
 from slurm_plugin.policy.queueing import Queues
@@ -45,6 +46,8 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
 
 
 def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
+    if settings.enable.can_consolidate:
+        memory = Consolidation(snapshot, memory, settings).with_new_waits()
     memory = count_ended(carry_forward(memory, snapshot.now_s, settings), snapshot)
     demand = gather_demand(snapshot, memory, settings)
     grants = grant(entitle(demand, memory.entitlement, settings.shares.mode), memory, settings)
@@ -76,11 +79,18 @@ def _schedule(
 
 
 def _next_timer_s(schedule: Schedule) -> float:
-    settings, demand = schedule.settings, schedule.demand
+    settings, demand, network = schedule.settings, schedule.demand, schedule.placing.consolidation
     timers_s = [
         schedule.clock_s + settings.shares.round_s,
         *((c.job.start_s or 0) + settings.moves.min_run_time_s for c in demand.running if c.movable),
         *(c.job.eligible_s + settings.admission.max_wait_for_better_type_s for c in demand.waiting),
+        *(
+            until_s
+            for c in demand.waiting
+            if network.minds(c.job)
+            for option in c.menu.options.values()
+            for _, until_s in network.deadlines_s(c, option)
+        ),
     ]
     return min(timer_s for timer_s in timers_s if timer_s > schedule.snapshot.now_s)
 

@@ -37,6 +37,8 @@ class Kind(NamedTuple):
 @dataclass
 class Demand:
     menus: Menus
+    settings: Settings
+    habits: Mapping[str, float]  # the part of its time limit that each account's job uses
     capacity: Counter[str] = field(default_factory=Counter)  # GPUs in service, by type
     waiting: list[Candidate] = field(default_factory=list)
     running: list[Candidate] = field(default_factory=list)
@@ -48,15 +50,14 @@ class Demand:
     )  # if all had; only where borrowing is capped
     kinds: list[Kind] = field(default_factory=list)
 
+    def candidate(self, job: Job) -> Candidate:
+        menu = self.menus.of(job)
+        run_s = allowance_s(job, menu) * self.habits[job.account]
+        return Candidate(job, menu, is_movable(job, self.settings), run_s)
+
 
 def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Demand:
-    demand = Demand(Menus(snapshot, settings))
-    habit = habits(memory)
-
-    def candidate(job: Job) -> Candidate:
-        menu = demand.menus.of(job)
-        return Candidate(job, menu, is_movable(job, settings), allowance_s(job, menu) * habit[job.account])
-
+    demand = Demand(Menus(snapshot, settings), settings, habits(memory))
     in_service = [node for node in snapshot.nodes if not node.unavailable]
     for node in in_service:
         for gpu_type, gpus in node.gpus.items():
@@ -67,13 +68,13 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
         if job.state is State.FINISHING or (job.id in memory.leaving and job.holdings):
             demand.departing.append(job)
         elif job.state is not State.PENDING:
-            demand.running.append(candidate(job))
+            demand.running.append(demand.candidate(job))
         elif job.obstacle:
             continue
         elif job.exemption:
             demand.exempt.append(job)
         else:
-            demand.waiting.append(candidate(job))
+            demand.waiting.append(demand.candidate(job))
     groups = _groups(demand, {node.name for node in in_service})
     demand.weights = account_weights(snapshot.accounts, sorted(groups))
     if settings.admission.max_borrow_s is not None:

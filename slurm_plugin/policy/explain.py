@@ -12,7 +12,7 @@ from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.queueing import Queues
-from slurm_plugin.policy.reasons import beside, requeue_reason, turn_reason
+from slurm_plugin.policy.reasons import beside, placing_reason, requeue_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule, Step
 
 _OBSTACLES = {
@@ -38,6 +38,11 @@ def explain(snapshot: Snapshot, memory: Memory, settings: Settings) -> dict[str,
     clauses = {job.id: _left_alone(job) for job in snapshot.jobs}
     clauses |= {c.job.id: _running(schedule, c) for c in schedule.demand.running}
     clauses |= {c.job.id: _waiting(schedule, queues, c) for c in schedule.demand.waiting}
+    clauses |= {
+        edit.job_id: f"is left for Slurm to start; {edit.reason}"
+        for edit in schedule.placing.balances.edits_without_gpus()
+        if edit.new.place.only_nodes
+    }
     clauses |= dict.fromkeys(
         clauses.keys() & memory.leaving, "is being requeued, and will wait or start again"
     )
@@ -99,6 +104,7 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
         clauses = [
             f"waits behind other jobs ({job.account} holds {held:g} {fastest} and is granted {granted})"
         ]
+        clauses += filter(None, [placing_reason(schedule, candidate, menu.options[fastest])])
     else:
         clauses = ["is left for Slurm to place, because no one GPU type will do at present"]
     for gpu_type in sorted(schedule.snapshot.gpu_types):
@@ -128,10 +134,12 @@ def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: O
         left = format_duration(job.eligible_s + settings.admission.max_wait_for_better_type_s - now_s)
         return f"it would run at {option.speed:.0%} of its speed there, so it waits up to {left} more"
     held = schedule.reservations.get(option.gpu_type)
-    if not held or not schedule.room.find(
-        job.request, option.gpu_type, schedule.lasting_nodes(candidate, option)
-    ):
-        return "it does not fit on them"
+    nodes = schedule.lasting_nodes(candidate, option)
+    if not held or not schedule.placing.find(schedule.room, candidate, option, nodes):
+        is_scattered = schedule.placing.consolidation.minds(job) and schedule.room.find(
+            job.request, option.gpu_type, nodes
+        )
+        return "they lie too far apart" if is_scattered else "it does not fit on them"
     if held.from_s == math.inf:
         return "they are kept for a larger job, which starts when the jobs beside them end"
     return f"they are kept for a larger job, which starts within {format_duration(held.from_s - now_s)}"

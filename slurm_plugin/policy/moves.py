@@ -23,11 +23,17 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
     open_types, refusals = set(victims.by_type), Counter[str]()
     for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
         gpu_type = bid.option.gpu_type
-        if bid.candidate.job.holdings and current_option(bid.candidate).gpu_type == gpu_type:
+        if bid.candidate.job.id in schedule.sharing and current_option(bid.candidate).gpu_type == gpu_type:
             continue  # One of a pair leaves it only for an idle GPU.
-        if bar(schedule, bid.candidate, bid.option) or schedule.find(bid.candidate, bid.option):
+        if bar(schedule, bid.candidate, bid.option):
             continue
-        if not _displace(schedule, victims, [bid], victims.for_bid(bid)):
+        if schedule.regroups(bid.candidate, bid.option):
+            is_met = _regroup(schedule, victims, bid)
+        elif schedule.find(bid.candidate, bid.option):
+            continue
+        else:
+            is_met = _displace(schedule, victims, [bid], victims.for_bid(bid))
+        if not is_met:
             refusals[gpu_type] += 1
             if refusals[gpu_type] == MAX_REFUSALS:
                 open_types.discard(gpu_type)
@@ -37,8 +43,22 @@ def _defragment(schedule: Schedule, queues: Queues, victims: Victims) -> None:
     """For the large jobs that have enough free GPUs, but on too many nodes."""
     bids = _gathering(schedule, queues)
     scattered = [bid for bid in bids if schedule.room.count(bid.option.gpu_type) >= bid.option.gpus]
-    least_restarted_first = sorted(schedule.requeueable, key=lambda c: (c.job.restarts, c.job.id))
-    _displace(schedule, victims, scattered, least_restarted_first)
+    _displace(schedule, victims, scattered, _least_restarted_first(schedule))
+
+
+def _regroup(schedule: Schedule, victims: Victims, bid: Bid) -> bool:
+    """Bring a spread job together. Smaller jobs in its way take the GPUs that it leaves."""
+    gpus = bid.option.gpus
+    smaller = (c for c in _least_restarted_first(schedule) if c.job.request.gpus < gpus)
+    evictable = [c for c in smaller if current_option(c).gpu_type == bid.option.gpu_type]
+    if placement := schedule.find(bid.candidate, bid.option):
+        schedule.stop(bid.candidate)
+        schedule.start(Turn(bid.candidate, bid.option, Step.START), placement)
+    return bool(placement) or _displace(schedule, victims, [bid], evictable)
+
+
+def _least_restarted_first(schedule: Schedule) -> list[Candidate]:
+    return sorted(schedule.requeueable, key=lambda c: (c.job.restarts, c.job.id))
 
 
 def _gathering(schedule: Schedule, queues: Queues) -> list[Bid]:
@@ -59,10 +79,9 @@ def _displace(
     evictable = [candidate for candidate in evictable if candidate.job.id not in schedule.turns]
     if not (bids and evictable):
         return False
-    bids = [
-        b._replace(option=b.option._replace(nodes=schedule.open_nodes(b.candidate, b.option))) for b in bids
-    ]
-    found = match(schedule.room, bids, evictable)
+    bids = [bid._replace(option=bid.option._replace(nodes=_nodes_for(schedule, bid))) for bid in bids]
+    regrouping = (bid.candidate for bid in bids if schedule.regroups(bid.candidate, bid.option))
+    found = match(schedule.room_without(*regrouping), bids, evictable)
     met = [
         _evict_for(schedule, victims, bid, found[job_id])
         for bid in bids
@@ -71,20 +90,25 @@ def _displace(
     return any(met)
 
 
+def _nodes_for(schedule: Schedule, bid: Bid) -> frozenset[str]:
+    nodes, network = schedule.open_nodes(bid.candidate, bid.option), schedule.placing.consolidation
+    if network.minds(bid.candidate.job):
+        return nodes & (network.place(schedule.room, bid.candidate, bid.option, None).only_nodes or nodes)
+    return nodes
+
+
 def _evict_for(schedule: Schedule, victims: Victims, bid: Bid, chosen: Sequence[Candidate]) -> bool:
     """All or nothing: each victim either starts again at once on its own type, or is dearer than the bid."""
     heir, option = bid.candidate, bid.option
-    room = schedule.room.copy()
-    for victim in chosen:
-        room.give_back(victim.job.holdings)
-    placement = room.find(heir.job.request, option.gpu_type, option.nodes)
+    room = schedule.room_without(*chosen, *[heir] * schedule.regroups(heir, option))
+    placement = schedule.placing.find(room, heir, option, option.nodes)
     if not placement or any(victim.job.id in schedule.turns for victim in chosen):
         return False
     room.take(placement)
     new_homes: dict[str, Placement] = {}
     for victim in chosen:
         nodes = schedule.open_nodes(victim, current_option(victim))
-        if home := room.find(victim.job.request, option.gpu_type, nodes):
+        if home := schedule.placing.find(room, victim, current_option(victim), nodes):
             room.take(home)
             new_homes[victim.job.id] = home
     homeless = [victim for victim in chosen if victim.job.id not in new_homes]

@@ -42,7 +42,7 @@ class Menus:
         return int(max(job.asked_limit_s, min(needed_s, self._most_time_s(job, option))))
 
     def shared_limit_s(self, job: Job, option: Option, kept: float) -> int | None:
-        """Raised for a shared GPU, as far as is allowed. It has slack, as pair speeds are known only roughly."""
+        """Raised for a shared GPU, as far as is allowed. It has slack, as pair speeds are rough."""
         if (alone_s := self.time_limit_s(job, option)) is None:
             return None
         wanted_s = math.ceil(alone_s / max(kept * SHARED_SLACK, LOWEST_SPEED) / 60) * 60

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
+from slurm_plugin.policy.consolidation import Tier
 from slurm_plugin.policy.costs import Costs, fallback_cost
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.grants import Slot
@@ -19,6 +20,8 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 # A running job asks for a faster type only if it is this much faster, and saves this many restarts' time.
 LEAST_SPEEDUP = 1.3
 LEAST_REPAYMENT = 10
+SLOWED_WEIGHT = 0.5
+LEAST_SPEEDUP_TO_PART = 1.3  # from a partner: a third restart may soon pair it again
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 
@@ -75,12 +78,15 @@ class Queues:
         in_order = sorted(
             (self.rank(c.job), self.costs.size(c, c.run_s), c.job.id, c) for c in schedule.demand.waiting
         )
+        network = schedule.placing.consolidation
         ahead_gpu_s: dict[str, float] = defaultdict(float)
         for rank, size, job_id, candidate in in_order:
             job, menu, *_ = candidate
             queue_s = ahead_gpu_s[job.account] / (schedule.grants.entitled.get(job.account) or 1e-3)
             ahead_gpu_s[job.account] += candidate.run_s * job.request.gpus
             lowest_speed = self._lowest_speeds[job_id] = patience.lowest_speed(candidate, queue_s)
+            if network.minds(job):  # Those that the network would slow most choose first.
+                size -= SLOWED_WEIGHT * math.log(network.slowdown(job, Tier.RACK))
             for gpu_type, misfit in self.costs.misfits(menu).items():
                 if (option := menu.options[gpu_type]).speed >= lowest_speed:
                     self._queues[job.account, gpu_type].append(
@@ -94,13 +100,14 @@ class Queues:
             if trial is not current_option(candidate):
                 self._queues[job.account, trial.gpu_type].append((LAST, TRIAL_COST, job.id, candidate, trial))
             return
-        if speed * LEAST_SPEEDUP > menu.fastest_speed:
+        least_speed = speed * (LEAST_SPEEDUP_TO_PART if job.id in self._schedule.sharing else LEAST_SPEEDUP)
+        if least_speed > menu.fastest_speed:
             return
         left_s, restart_s = self.costs.left_s(candidate), self._schedule.settings.moves.restart_cost_s
         for gpu_type, misfit in self.costs.misfits(menu).items():
             option = menu.options[gpu_type]
             saved_s = left_s / speed - left_s / option.speed
-            if option.speed >= speed * LEAST_SPEEDUP and saved_s > LEAST_REPAYMENT * restart_s:
+            if option.speed >= least_speed and saved_s > LEAST_REPAYMENT * restart_s:
                 self.has_movers = True
                 cost = self.costs.size(candidate, left_s) + misfit + fallback_cost(speed, option.speed)
                 self._queues[job.account, gpu_type].append((self.rank(job), cost, job.id, candidate, option))

@@ -1,10 +1,37 @@
 """The reason for each turn, in words."""
 
-from slurm_plugin.model.job import Job
+from slurm_plugin.model.durations import format_duration
+from slurm_plugin.model.job import ANYWHERE, Job
+from slurm_plugin.policy.consolidation import Tier
+from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
+
+_TIERS = {Tier.MACHINE: "on one machine", Tier.RACK: "in one rack", Tier.ANY: "across the network"}
 
 
 def turn_reason(schedule: Schedule, turn: Turn) -> str:
+    return "; ".join(filter(None, [_standing(schedule, turn), placing_reason(schedule, *turn[:2])]))
+
+
+def placing_reason(schedule: Schedule, candidate: Candidate, option: Option) -> str | None:
+    """Where fairpack, and not Slurm, chooses among the nodes of a type."""
+    job, placing, now_s = candidate.job, schedule.placing, schedule.snapshot.now_s
+    network, planned = placing.consolidation, schedule.placements.get(job.id)
+    if planned and network.minds(job):
+        return f"the network slows it, and the best that it can have is {_TIERS[network.tier_of(planned)]}"
+    for tier, until_s in network.deadlines_s(candidate, option) if network.minds(job) else ():
+        if now_s < until_s:
+            longer, left = network.slowdown(job, Tier.RACK) - 1, format_duration(until_s - now_s)
+            return f"spread out it takes {longer:.0%} longer, so it waits up to {left} to be {_TIERS[tier]}"
+    if not planned or placing.place(schedule.room, candidate, option, planned) == ANYWHERE:
+        return None
+    if placing.balances.ranked(job, [planned[0].node]):
+        return placing.balances.reason(job, planned[0].node)
+    return "the network hardly slows it, so it leaves the emptier machines to jobs that it does"
+
+
+def _standing(schedule: Schedule, turn: Turn) -> str:
     account, gpu_type = turn.candidate.job.account, turn.option.gpu_type
     if turn.seat:
         return f"it can share one {gpu_type} GPU {beside(schedule, turn.candidate.job)}"
@@ -35,6 +62,8 @@ def requeue_reason(schedule: Schedule, turn: Turn, *, names_heir: bool) -> str:
         return f"its speed on {turn.option.gpu_type} is unknown, and the site allows a trial"
     if not turn.heir:
         where = "alone on" if job.id in schedule.sharing else "on"
+        if schedule.regroups(turn.candidate, turn.option):
+            where = f"{_TIERS[schedule.placing.consolidation.tier_of(schedule.placements[job.id])]} of"
         gain = turn.option.speed / schedule.speed(turn.candidate)
         return f"it runs {gain:.1f} times as fast {where} {turn.option.gpu_type}"
     heir = f"job {turn.heir.job.id} of {turn.heir.job.account}" if names_heir else "another job"

@@ -15,6 +15,7 @@ from slurm_plugin.policy.demand import Candidate, Demand
 from slurm_plugin.policy.eligibility import LOWEST_SPEED
 from slurm_plugin.policy.grants import Grants, Slot
 from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.placing import Placing
 from slurm_plugin.policy.room import Placement, Room
 
 
@@ -44,8 +45,12 @@ class Sharing(NamedTuple):
 
 class Reservation(NamedTuple):
     job_id: str
-    nodes: frozenset[str]
+    placement: Placement
     from_s: float
+
+    @property
+    def nodes(self) -> frozenset[str]:
+        return frozenset(part.node for part in self.placement)
 
 
 class Schedule:
@@ -58,6 +63,7 @@ class Schedule:
         self.clock_s = snapshot.now_s if memory.round_s is None else memory.round_s
         on_shards = [job for job in snapshot.jobs if job.holdings and job.holdings[0].shards]
         self.room = Room((n for n in snapshot.nodes if not n.unavailable), (j.holdings[0] for j in on_shards))
+        self.placing = Placing(snapshot, memory, settings, demand)
         self.compatibility = Compatibility(snapshot, settings)
         others = partners(on_shards)
         self.sharing = {job.id: self._sharing(job, others[job.id]) for job in on_shards if job.id in others}
@@ -94,7 +100,18 @@ class Schedule:
         return self.snapshot.now_s + (self.demand.menus.time_limit_s(candidate.job, option) or math.inf)
 
     def find(self, candidate: Candidate, option: Option) -> Placement | None:
-        return self.room.find(candidate.job.request, option.gpu_type, self.open_nodes(candidate, option))
+        room = self.room_without(candidate) if self.regroups(candidate, option) else self.room
+        return self.placing.find(room, candidate, option, self.open_nodes(candidate, option))
+
+    def regroups(self, candidate: Candidate, option: Option) -> bool:
+        """Whether it runs on several nodes of this very type, and so could use its own GPUs again."""
+        return len(held := candidate.job.holdings) > 1 and held[0].gpu_type == option.gpu_type
+
+    def room_without(self, *candidates: Candidate) -> Room:
+        room = self.room.copy()
+        for candidate in candidates:
+            room.give_back(candidate.job.holdings)
+        return room
 
     def start(self, turn: Turn, placement: Placement) -> None:
         job = turn.candidate.job
@@ -103,6 +120,7 @@ class Schedule:
             del self.reservations[earlier.option.gpu_type]
         self.room.take(placement)
         self._charge(turn.candidate, placement, 1)
+        self.placing.balances.count(job, (part.node for part in placement))
         self.turns[job.id], self.placements[job.id] = turn, placement
 
     def line_up(self, turn: Turn) -> None:
@@ -125,8 +143,13 @@ class Schedule:
 
     def speed(self, candidate: Candidate) -> float:
         """Of a job that may be requeued, as it runs now."""
-        sharing = self.sharing.get(candidate.job.id)
-        return current_option(candidate).speed * (sharing.kept if sharing else 1.0)
+        job, option, network = candidate.job, current_option(candidate), self.placing.consolidation
+        if job.id in self.sharing:
+            return option.speed * self.sharing[job.id].kept
+        if network.minds(job):
+            best, now = network.tightest(job, option), network.tier_of(job.holdings)
+            return option.speed * network.slowdown(job, best) / network.slowdown(job, now)
+        return option.speed
 
     def headroom_gpus(self, account: str, gpu_type: str) -> float:
         """Negative while the account borrows."""

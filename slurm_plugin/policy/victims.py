@@ -17,6 +17,7 @@ MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
 SWAP_MARGIN = 3.0  # where it runs already, on a slower type
 RESTART_MARGIN = 1.5  # more, for each time that the job has restarted
+PAIR_MARGIN = 0.0  # more, where it frees its GPU only if its partner restarts too
 
 SWAP_CHOICES = 4  # of each account's dearest jobs; a cheaper one may lose less on the type left to it
 
@@ -89,7 +90,8 @@ class Victims:
     def _own_cost(self, victim: Candidate) -> float:
         misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
         size = self._costs.size(victim, self._costs.left_s(victim))
-        return size + misfit - RESTART_MARGIN * victim.job.restarts
+        is_paired = victim.job.id in self._schedule.sharing
+        return size + misfit - RESTART_MARGIN * victim.job.restarts - PAIR_MARGIN * is_paired
 
     def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
         return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id

@@ -1,13 +1,12 @@
 """A replay in words and tables, for the terminal, for scripts and for its page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import NamedTuple
 
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.report.figures import figure_cells
 from slurm_plugin.report.plots import local_time
-from slurm_plugin.report.tables import print_table
+from slurm_plugin.report.tables import Sheet, print_table
 from slurm_plugin.report.text import printable
 from slurm_plugin.sim.replay import Replay
 
@@ -19,12 +18,6 @@ _SOURCES = {
     "unknown": "a guess: the model is unknown, so it counts as the slowest known",
 }
 _EXAMPLES = 3
-
-
-class Sheet(NamedTuple):
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    numeric: Sequence[str] = ()
 
 
 def introduction(replay: Replay) -> str:

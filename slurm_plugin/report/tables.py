@@ -1,6 +1,7 @@
 """Tables for people. Every cell is shown as the text that it is, never as markup."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -12,6 +13,12 @@ from slurm_plugin.report.text import printable
 
 # In a pipe or a mail, a row stays on one line.
 _UNLIMITED_WIDTH = 10_000
+
+
+class Sheet(NamedTuple):
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[str] = ()
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[str] = ()) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.errors import ClusterError
@@ -36,7 +37,10 @@ class SimulatedCluster:
         """What the plugin does to a batch job."""
         cost, rules = self._slurm.scenario.spread_costs.get(spec.profile, 0.0), self._settings.consolidation
         could_span = spec.gpus > 1 and (spec.spreads or spec.nodes > 1)
-        is_deferred = self._settings.enable.consolidation and could_span and cost >= rules.least_spread_cost
+        minds_network = (
+            self._settings.enable.can_consolidate and could_span and cost >= rules.least_spread_cost
+        )
+        is_deferred = minds_network or (self._settings.enable.credits and spec.load is not None)
         return Steering(self._fastest_type(spec), spec.time_limit_s, place=Place(is_deferred=is_deferred))
 
     def _fastest_type(self, spec: JobSpec) -> str | None:
@@ -128,7 +132,12 @@ class SimulatedCluster:
                 free_shards=free_shards,
                 rack=spec.rack,
             )
-        return self._nodes[state]
+        if not (self._settings.enable.credits and self._slurm.scenario.buckets):
+            return self._nodes[state]
+        credits = self._slurm.buckets.credits(
+            spec.name, self._slurm.now_s, self._settings.credits.stale_after_s
+        )
+        return replace(self._nodes[state], credits=credits)
 
     def _job(self, record: Record) -> Job:
         spec = record.spec
@@ -151,6 +160,7 @@ class SimulatedCluster:
                 movable=spec.movable_rank < self._movable_fraction,
                 share=True,
                 spread_cost=self._slurm.scenario.spread_costs.get(spec.profile),
+                load=spec.load,
             ),
             traits=Traits(spec.profile),
             obstacle=Obstacle.HELD if record.is_held else None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from slurm_plugin.model.cluster import Account, PairSpeeds
+from slurm_plugin.model.job import Load
 
 Speeds = Mapping[str, Mapping[str, float]]  # by profile, then GPU type; a missing type cannot run it
 
@@ -32,6 +33,18 @@ class JobSpec:
     movable_rank: float = 1.0  # it is movable when this is below the movable fraction
     named_type: str | None = None
     spreads: bool = False  # as with a bare --gpus: any split over any number of nodes
+    load: Load | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    """A node's credits, in seconds of the whole node's burst."""
+
+    node: str
+    load: Load
+    baseline: float  # the part of a full burst that it earns, and so can keep up for ever
+    full_s: float
+    start_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +67,7 @@ class Scenario:
     believed_pair_speeds: PairSpeeds | None = None
     spread_costs: Mapping[str, float] = field(default_factory=dict)  # by profile
     links: Links = Links()
+    buckets: tuple[Bucket, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

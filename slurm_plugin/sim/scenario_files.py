@@ -4,13 +4,14 @@ import csv
 import io
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from slurm_plugin.controller.sheets import Row, read_rows
 from slurm_plugin.model.cluster import PairSpeeds
 from slurm_plugin.model.errors import FairpackError
-from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
+from slurm_plugin.model.job import Load
+from slurm_plugin.sim.scenario import Bucket, JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
 
 JOB_COLUMNS = (
     "job_id",
@@ -46,8 +47,14 @@ def load_scenario(folder: Path) -> Scenario:
         jobs[job.id] = job
     if not jobs:
         raise FairpackError(f"{folder / 'jobs.csv'} lists no job.")
-    pair_speeds, spread_costs = _pair_speeds(folder / "pairs.csv"), _spread_costs(folder / "spread.csv")
-    return Scenario(nodes, tuple(jobs.values()), speeds, pair_speeds=pair_speeds, spread_costs=spread_costs)
+    return Scenario(
+        nodes,
+        tuple(jobs.values()),
+        speeds,
+        pair_speeds=_pair_speeds(folder / "pairs.csv"),
+        spread_costs=_spread_costs(folder / "spread.csv"),
+        buckets=_buckets(folder / "credits.csv", {node.name for node in nodes}),
+    )
 
 
 def runs_csv(runs: Iterable[Run]) -> str:
@@ -105,6 +112,27 @@ def _spread_costs(path: Path) -> dict[str, float]:
     return costs
 
 
+def _buckets(path: Path, nodes: Collection[str]) -> tuple[Bucket, ...]:
+    buckets: dict[tuple[str, Load], Bucket] = {}
+    for row in _optional_rows(path, ("node", "load", "baseline", "full_s", "start_s")):
+        node, load = row.text("node"), _load(row, [Load.CPU, Load.DISK])
+        bucket = Bucket(node, load, *map(row.number, ("baseline", "full_s", "start_s")))
+        if node not in nodes:
+            raise row.error(f"cluster.csv has no node {node}")
+        if (node, load) in buckets:
+            raise row.error(f"{node} already has {load} credits")
+        if not 0 < bucket.baseline < 1 or bucket.start_s > bucket.full_s:
+            raise row.error("baseline must be between 0 and 1, and start_s at most full_s")
+        buckets[node, load] = bucket
+    return tuple(buckets.values())
+
+
+def _load(row: Row, choices: Collection[Load]) -> Load:
+    if (word := row.text("load").lower()) not in choices:
+        raise row.error(f'load is "{word[:40]}", but must be one of {", ".join(choices)}')
+    return Load(word)
+
+
 def _optional_rows(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
     return read_rows(path, columns) if path.exists() else iter(())
 
@@ -122,6 +150,7 @@ def _job(row: Row) -> JobSpec:
         time_limit_s=math.ceil(row.number("time_limit_s", least=1)),
         movable_rank=row.number("movable_rank"),
         spreads=spreads,
+        load=_load(row, list(Load)) if row.cells.get("load") else None,
     )
     if job.gpus % job.nodes:
         raise row.error(f"{job.gpus} GPUs do not divide evenly over {job.nodes} nodes")

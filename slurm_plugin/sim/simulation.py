@@ -76,7 +76,8 @@ def simulate(
                 else math.inf
             )
             next_arrival_s = arrivals[0].arrival_s if arrivals else math.inf
-            now_s = min(next_arrival_s, slurm.next_end_s(), next_backfill_s, next_cycle_s, next_priority_s)
+            next_change_s = min(next_arrival_s, slurm.next_end_s(), slurm.buckets.next_empty_s())
+            now_s = min(next_change_s, next_backfill_s, next_cycle_s, next_priority_s)
             slurm.now_s = min(now_s, setup.until_s)
             if now_s > setup.until_s:
                 break
@@ -87,6 +88,7 @@ def simulate(
                 slurm.submit(spec, controller.cluster.at_submission(spec) if controller else as_asked)
             if now_s == next_priority_s:
                 slurm.recalculate_priorities()
+                slurm.buckets.take_readings(now_s)  # CloudWatch has the same period.
                 next_priority_s += timing.priority_s
                 on_progress(len(scenario.jobs) - len(arrivals) - len(slurm.pending) - len(slurm.running))
             if seen_by_main != slurm.version:

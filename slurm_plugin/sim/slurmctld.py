@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Steering
 from slurm_plugin.policy.weights import account_weights
+from slurm_plugin.sim.buckets import Buckets
 from slurm_plugin.sim.devices import Devices
 from slurm_plugin.sim.fairshare import FairShare
 from slurm_plugin.sim.network import Network
@@ -32,7 +33,7 @@ class Slurmctld:
             self.free.setdefault(node.gpu_type, {})[node.name] = node.gpus
             self.free_total[node.gpu_type] += node.gpus
         self.devices = Devices(scenario.nodes) if has_shards else None
-        self.network = Network(scenario)
+        self.network, self.buckets = Network(scenario), Buckets(scenario)
         # Node weights: Slurm knows no job's speeds, so one order serves all.
         self._type_order = scenario.type_order or sorted(
             self.free, key=lambda u: -sum(s.get(u, 0) for s in scenario.speeds.values())
@@ -76,7 +77,7 @@ class Slurmctld:
             record.partner = partner
             self._set_partner(partner, record)
         self._hold_gpus(record, 1)
-        self.foresee_ends(self.network.crossing if self.network.enter(record) else [record])
+        self.foresee_ends([record, *self.network.enter(record), *self.buckets.enter(record, self.now_s)])
 
     def requeue(self, record: Record) -> None:
         self._stop(record)
@@ -102,6 +103,7 @@ class Slurmctld:
         return math.inf
 
     def end_due_jobs(self) -> None:
+        self.foresee_ends(self.buckets.run_dry(self.now_s))
         while self.next_end_s() <= self.now_s:
             record = self.running[heapq.heappop(self._ends)[-1]]
             self._stop(record)
@@ -110,7 +112,8 @@ class Slurmctld:
 
     def speed(self, record: Record) -> float:
         profile = record.spec.profile
-        speed = self.scenario.speeds[profile][record.ran_on] * self.network.speed_kept(record)
+        speed = self.scenario.speeds[profile][record.ran_on]
+        speed *= self.network.speed_kept(record) * self.buckets.speed_kept(record)
         if record.partner:
             beside = self.scenario.pair_speeds.get(record.ran_on, {}).get(profile, {})
             speed *= beside.get(record.partner.spec.profile, 0.0)
@@ -155,8 +158,7 @@ class Slurmctld:
             self.devices.give_back(record)
         if record.partner:
             self._set_partner(record.partner, None)
-        if self.network.leave(record):
-            self.foresee_ends(self.network.crossing)
+        self.foresee_ends([*self.network.leave(record), *self.buckets.leave(record, self.now_s)])
         record.nodes, record.partner = {}, None
         del self.running[record.spec.id]
 
