@@ -55,9 +55,10 @@ def learn(
 
 
 def estimator_of(store: Store, snapshot: Snapshot, settings: Settings) -> Estimator:
-    if store.estimator is None or store.estimator.basis != (snapshot.gpu_types, settings.profiles):
-        store.estimator = Estimator(store.library, snapshot.gpu_types, settings.profiles)
-    return store.estimator
+    kept = store.estimator
+    if kept is None or (kept.gpu_types, kept.site_profiles) != (snapshot.gpu_types, settings.profiles):
+        kept = store.estimator = Estimator(store.library, snapshot.gpu_types, settings.profiles)
+    return kept
 
 
 def _take_history(now_s: float, cluster: Cluster, store: Store) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from slurm_plugin.controller.credits import with_credits
@@ -14,7 +15,7 @@ from slurm_plugin.controller.learning import estimator_of, learn
 from slurm_plugin.controller.limits import reconcile
 from slurm_plugin.controller.lock import locked
 from slurm_plugin.controller.outcome import Outcome, Report, Result
-from slurm_plugin.controller.profile_files import publish_profiles
+from slurm_plugin.controller.profile_files import publish_profiles, republish_profiles
 from slurm_plugin.controller.release import Releasable, release
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
@@ -23,6 +24,7 @@ from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.locations import TABLE_NAME
 from slurm_plugin.model.plan import EditJob, Memory, SetLimit
+from slurm_plugin.model.profile import Evidence
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.explain import explain
 from slurm_plugin.slurm.publishing import table_of
@@ -106,6 +108,15 @@ def resume(settings: Settings) -> bool:
     return was_paused
 
 
+def add_evidence(settings: Settings, evidence: Sequence[Evidence]) -> None:
+    """For the admin, who may speak for the site and for any user."""
+    with locked(settings.paths.state, LOCK_WAIT_S), Store.salvaging(settings.paths.state) as store:
+        for each in evidence:
+            store.library.add(replace(each, at_s=time.time()))
+        store.save_learning()
+        republish_profiles(settings, store.library)
+
+
 def look(cluster: Cluster, settings: Settings) -> tuple[Snapshot, Memory, list[str]]:
     """What the next cycle would decide from, and notices. Writes nothing, anywhere."""
     snapshot = cluster.read()
@@ -185,8 +196,7 @@ def _publish(
             write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
         publish_status(folder, status, snapshot)
         if snapshot.gpu_types:
-            publish_profiles(
-                folder, estimator_of(store, snapshot, settings), store.library.versions, snapshot
-            )
+            is_private = snapshot.private_jobs or snapshot.private_usage
+            publish_profiles(folder, estimator_of(store, snapshot, settings), is_private=is_private)
     except OSError as error:
         raise FairpackError(f"Cannot publish in {folder}: {error.strerror}. Check paths.publish.") from None

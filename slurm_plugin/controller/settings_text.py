@@ -56,7 +56,7 @@ def settings_toml(settings: Settings, gpu_types: Mapping[str, GpuType]) -> str:
         # The switches are what an admin comes to edit, so they stand uncommented.
         mark = "# " if key.is_default and section != "enable" else ""
         lines += [*_comment(key.description), f"{mark}{key.name} = {key.value or '...'}"]
-    return "\n".join([*lines, *_types(gpu_types), *_profile(gpu_types), ""])
+    return "\n".join([*lines, *_types(gpu_types), *_profile(gpu_types), *_instance(gpu_types), ""])
 
 
 def _types(gpu_types: Mapping[str, GpuType]) -> Iterator[str]:
@@ -81,6 +81,15 @@ def _profile(gpu_types: Mapping[str, GpuType]) -> Iterator[str]:
     yield "# [profiles.example.speeds]"
     for kind in gpu_types.values():
         yield f"# {json.dumps(kind.name)} = {kind.speed or 1:.3g}"
+
+
+def _instance(gpu_types: Mapping[str, GpuType]) -> Iterator[str]:
+    yield ""
+    yield from _comment("A kind of machine that can be rented whole, for `fairpack advise`.")
+    yield "# [instances.example]"
+    yield f"# gpu_type = {json.dumps(next(iter(gpu_types), 'a100'))}"
+    yield "# gpus = 8"
+    yield "# price_per_hour = 30"
 
 
 def _comment(text: str) -> list[str]:

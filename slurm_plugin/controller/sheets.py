@@ -51,16 +51,18 @@ class Row:
         return int(value)
 
 
-def read_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
+def read_rows(
+    path: Path, columns: Collection[str], optional: Collection[str] = (), max_mib: int = MAX_MIB
+) -> Iterator[Row]:
     """The rows under the first line that names all the columns, in any order and letter case."""
-    text = read_text(path, MAX_MIB)
+    text = read_text(path, max_mib)
     header_line, delimiter = _find_header(path, text, columns)
     reader = csv.reader(
         io.StringIO(text.split("\n", header_line)[-1]), delimiter=delimiter, skipinitialspace=True
     )
     try:
         names = [_column_name(cell) for cell in next(reader)]
-        if repeated := first_repeat(name for name in names if name in columns):
+        if repeated := first_repeat(name for name in names if name in (*columns, *optional)):
             raise FairpackError(f"{path} has two columns named {repeated}. Remove one.")
         for cells in reader:
             stripped = [cell.strip() for cell in cells]

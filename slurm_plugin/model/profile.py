@@ -8,11 +8,12 @@ from pydantic import Field
 
 MOST_SAMPLES = 160  # in one profile
 LONGEST_TEXT = 200
+LEAST_RATE, MOST_RATE = 1e-12, 1e15
 
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Amount = Annotated[float, Field(ge=0, le=1e15)]
-Rate = Annotated[float, Field(ge=1e-12, le=1e15)]
+Rate = Annotated[float, Field(ge=LEAST_RATE, le=MOST_RATE)]
 Mib = Annotated[int, Field(ge=1, le=10_000_000)]
 Part = Annotated[float, Field(ge=0, le=1)]
 SpreadCost = Annotated[float, Field(ge=0, le=100)]
@@ -27,6 +28,11 @@ class Source(StrEnum):
     PLANNER = "planner"
     HISTORY = "history"
     MEASURED = "measured"
+
+
+FILLED_IN = (Source.CATALOGUE, Source.SIMILAR)
+WORDS = (Source.STATED, Source.PLANNER)
+TIMED = (Source.HISTORY, Source.MEASURED)
 
 
 class Key(NamedTuple):
@@ -45,7 +51,7 @@ class Sample:
     """How fast one job ran in one setting."""
 
     gpu_type: Text
-    rate: Rate  # of the whole job, in its own unit of work
+    rate: Rate  # of the whole job, in its own unit; if stated with a partner, the part of its speed kept
     gpus: Count = 1
     nodes: Count = 1
     partner: Text = ""  # the profile of the job that shared its GPU
@@ -56,10 +62,15 @@ class Sample:
     peak_mem_mib: Mib | None = None
     utilisation: Part | None = None
 
+    @property
+    def slot(self) -> tuple[object, ...]:
+        """A profile keeps the newest few samples of each."""
+        return self.source, self.gpu_type, self.gpus, self.nodes, self.partner
+
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """All that is stored for one profile, or what a probe or an import adds to it."""
+    """All that is stored for one profile, or what is added to it. Adding an empty one forgets the profile."""
 
     key: Key
     samples: Annotated[tuple[Sample, ...], Field(max_length=MOST_SAMPLES)] = ()  # oldest first

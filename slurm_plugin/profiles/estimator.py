@@ -8,14 +8,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import GpuType
-from slurm_plugin.model.profile import Belief, Estimate, Evidence, Key, Sample, Source
+from slurm_plugin.model.profile import (
+    LEAST_RATE,
+    MOST_RATE,
+    WORDS,
+    Belief,
+    Estimate,
+    Evidence,
+    Key,
+    Sample,
+    Source,
+)
 from slurm_plugin.model.settings import Profile
 from slurm_plugin.profiles import summaries
 from slurm_plugin.profiles.inference import Guess, Speeds, Timings
 from slurm_plugin.profiles.library import Library
-
-_NEVER = 1e-12  # as a rate
-_WORDS = (Source.PLANNER, Source.STATED)
 
 
 class Word(NamedTuple):
@@ -25,7 +32,11 @@ class Word(NamedTuple):
     source: Source
 
     def samples(self) -> Iterator[Sample]:
-        return (Sample(u, speed, source=self.source) for u, speed in self.speeds if speed > _NEVER)
+        return (
+            Sample(u, speed, source=self.source)
+            for u, speed in self.speeds
+            if LEAST_RATE <= speed <= MOST_RATE
+        )
 
 
 class _Digest(NamedTuple):
@@ -44,20 +55,17 @@ class Estimator:
     def __init__(
         self, library: Library, gpu_types: Mapping[str, GpuType], site_profiles: Mapping[str, Profile]
     ) -> None:
-        self.basis = gpu_types, site_profiles
-        self._library, self._speeds = library, Speeds(gpu_types)
+        self.library, self.gpu_types, self.site_profiles = library, gpu_types, site_profiles
+        self._speeds = Speeds(gpu_types)
         self._from_settings = {name: _as_evidence(name, profile) for name, profile in site_profiles.items()}
         self._digests: dict[Key, _Digest] = {}
         self._examples: dict[str, tuple[object, list[tuple[Key, Guess]]]] = {}
         self._estimates: dict[tuple[Key, Word | None], tuple[object, Estimate]] = {}
 
-    def users(self) -> list[str]:
-        return list(filter(None, self._library.users()))
-
     def keys_of(self, user: str) -> list[Key]:
         """The site's, for no user."""
         from_settings = () if user else (evidence.key for evidence in self._from_settings.values())
-        return sorted({*self._library.of(user), *from_settings})
+        return sorted({*self.library.of(user), *from_settings})
 
     def estimate(self, key: Key, word: Word | None = None) -> Estimate:
         known = self._estimates.get((key, word))
@@ -85,7 +93,7 @@ class Estimator:
             peak_mem_mib=summaries.peak_mem_mib(samples),
             utilisation=summaries.utilisation(samples),
             spread_cost=summaries.spread_cost(samples, speeds) or _given_spread_cost(layers),
-            jobs=len({sample.job for sample in samples if sample.source not in _WORDS}),
+            jobs=len({sample.job for sample in samples if sample.source not in WORDS}),
             at_s=max((layer.at_s for layer in layers), default=0.0),
         )
 
@@ -106,12 +114,12 @@ class Estimator:
         return known[1]
 
     def _version(self, user: str) -> tuple[int, int]:
-        return self._library.versions[user], self._library.versions[""]
+        return self.library.versions[user], self.library.versions[""]
 
     def _digest(self, key: Key) -> _Digest:
         widest_first = dict.fromkeys([Key("", "", key.name), key._replace(account=""), key])
         layers = tuple(
-            filter(None, [self._from_settings.get(key.name), *map(self._library.get, widest_first)])
+            filter(None, [self._from_settings.get(key.name), *map(self.library.get, widest_first)])
         )
         if key not in self._digests or self._digests[key].layers != layers:
             samples = [sample for layer in layers for sample in layer.samples]
@@ -126,7 +134,7 @@ class Estimator:
         return self._digests[key]
 
     def _word_in(self, layers: Sequence[Evidence]) -> Guess | None:
-        for source in _WORDS:
+        for source in reversed(WORDS):
             for layer in reversed(layers):
                 speeds = {s.gpu_type: s.rate for s in layer.samples if s.source is source and not s.partner}
                 if guess := self._speeds.word(speeds, source):
@@ -147,15 +155,14 @@ def _as_evidence(name: str, profile: Profile) -> Evidence:
     samples = tuple(
         Sample(
             gpu_type,
-            max(speed * part, _NEVER),
+            max(rate, LEAST_RATE),
             partner=partner,
             source=Source.STATED,
-            series="settings",
             peak_mem_mib=memory_mib,
             utilisation=profile.utilisation,
         )
         for gpu_type, speed in profile.speeds.items()
-        for partner, part in {"": 1.0, **profile.beside}.items()
+        for partner, rate in {"": speed, **profile.beside}.items()
         if speed > 0
     )
     return Evidence(Key("", "", name), samples, profile.spread_cost)

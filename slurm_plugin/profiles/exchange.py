@@ -32,6 +32,7 @@ class HandedIn:
 class Published:
     estimates: tuple[Estimate, ...]
     gpu_types: dict[str, GpuType]
+    is_private: bool = False
     version: Literal[1] = 1
 
 
@@ -74,11 +75,16 @@ def read_profiles(publish: Path, *, everyones: bool = False) -> list[Estimate]:
     published = list(
         _published([*paths, *sorted(set(folder.glob("*.json")) - set(paths))] if everyones else paths)
     )
-    waiting = _waiting(publish, published[0].gpu_types if published else {})
+    waiting = _waiting(publish)
     return [
         *waiting,
         *(e for file in published for e in file.estimates if all(e.key != w.key for w in waiting)),
     ]
+
+
+def site_file(publish: Path) -> Published | None:
+    """None before the first cycle."""
+    return next(_published([publish / PROFILES_FOLDER / SITE_FILE]), None)
 
 
 def user_name(uid: int) -> str:
@@ -98,7 +104,7 @@ def _published(paths: Sequence[Path]) -> Iterator[Published]:
             raise FairpackError(f"{path} is damaged, or another release of fairpack wrote it.") from None
 
 
-def _waiting(publish: Path, gpu_types: dict[str, GpuType]) -> list[Estimate]:
+def _waiting(publish: Path) -> list[Estimate]:
     library, user = Library(), user_name(os.geteuid())
     with suppress(OSError, RuntimeError, ValidationError):
         for link in sorted(_receipts().iterdir(), key=lambda link: link.lstat().st_mtime_ns):
@@ -114,7 +120,9 @@ def _waiting(publish: Path, gpu_types: dict[str, GpuType]) -> list[Estimate]:
         return []
     from slurm_plugin.profiles.estimator import Estimator  # late, as it needs numpy
 
-    estimator = Estimator(library, gpu_types or {name: describe(name) for name in sorted(named)}, {})
+    site = site_file(publish)
+    gpu_types = site.gpu_types if site else {name: describe(name) for name in sorted(named)}
+    estimator = Estimator(library, gpu_types, {})
     return list(map(estimator.estimate, estimator.keys_of(user)))
 
 

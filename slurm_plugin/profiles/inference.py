@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slurm_plugin.model.cluster import GpuType
-from slurm_plugin.model.profile import Belief, Sample, Source
+from slurm_plugin.model.profile import TIMED, Belief, Sample, Source
 
 Array = NDArray[np.float64]
 
@@ -76,7 +76,7 @@ class Speeds:
     def timings(self, samples: Sequence[Sample]) -> Timings | None:
         """None if they compare no two types."""
         parts, sources = [], {}
-        for source in (Source.HISTORY, Source.MEASURED):
+        for source in TIMED:
             if useful := self._comparable([s for s in samples if s.source is source and not s.partner]):
                 parts.append([self._likelihood(useful, *quirk) for quirk in _QUIRKS])
                 sources |= {sample.gpu_type: source for sample in useful}

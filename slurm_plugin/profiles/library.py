@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from slurm_plugin.model.profile import MOST_SAMPLES, Evidence, Key, Sample, Source
+from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.profile import MOST_SAMPLES, WORDS, Evidence, Key, Sample, Source
 
 MOST_PER_SETTING = 8  # so a profile follows its newest jobs
 MOST_PER_USER, MOST_OF_THE_SITE, MOST_PROFILES = 100, 1000, 5000
@@ -31,10 +32,14 @@ class Library:
         return [user for user, profiles in self._by_user.items() if profiles]
 
     def add(self, new: Evidence) -> None:
-        """A sample takes the place of the same job's in the same setting."""
+        """A sample replaces the same job's in its slot, and stated speeds replace all earlier ones."""
+        if not new.samples and new.spread_cost is None:
+            self.remove(new.key)
+            return
         old = self.get(new.key) or Evidence(new.key)
         spread_cost = old.spread_cost if new.spread_cost is None else new.spread_cost
-        samples = _newest([*old.samples, *new.samples])
+        restates = any(map(_is_stated_speed, new.samples))
+        samples = _newest([*(s for s in old.samples if not (restates and _is_stated_speed(s))), *new.samples])
         self._by_user[new.key.user][new.key] = replace(new, samples=samples, spread_cost=spread_cost)
         self._note(new.key)
         if len(self.of(new.key.user)) > (MOST_PER_USER if new.key.user else MOST_OF_THE_SITE):
@@ -59,11 +64,22 @@ class Library:
         self.versions[key.user] += 1
 
 
+def require_room(evidence: Iterable[Evidence], *, is_one_users: bool) -> None:
+    """Refuse an import that would push part of itself out."""
+    for is_a_user, count in Counter(is_one_users or each.key.user for each in evidence).items():
+        if count > (most := MOST_PER_USER if is_a_user else MOST_OF_THE_SITE):
+            raise FairpackError(f"That is {count} profiles for one owner, and the most is {most}.")
+
+
+def _is_stated_speed(sample: Sample) -> bool:
+    return sample.source in WORDS and not sample.partner
+
+
 def _newest(samples: list[Sample]) -> tuple[Sample, ...]:
     jobs_by_setting: dict[object, set[str]] = defaultdict(set)
     newest_first = []
     for sample in reversed(samples):
-        jobs = jobs_by_setting[sample.source, sample.gpu_type, sample.gpus, sample.nodes, sample.partner]
+        jobs = jobs_by_setting[sample.slot]
         if sample.job not in jobs and len(jobs) < MOST_PER_SETTING:
             jobs.add(sample.job)
             newest_first.append(sample)

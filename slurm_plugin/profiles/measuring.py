@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
-from slurm_plugin.model.profile import Progress, Sample
+from slurm_plugin.model.profile import LEAST_RATE, MOST_RATE, Progress, Sample
 
 # Each stretch is longer than the last, so the first figure comes soon and later ones are steady.
 SHORTEST_STRETCH_S, LONGEST_STRETCH_S = 5, 4 * 3600
 _GROWTH, _GROWTH_WHILE_SHARING = 5, 2  # a partner may at first be only starting up
 _CLOCK_SLACK_S = 60
-_LEAST_RATE, _MOST_RATE = 1e-12, 1e15
 
 
 class Mark(NamedTuple):
@@ -45,7 +44,7 @@ def advance(mark: Mark | None, report: Progress, job: Job, partner_id: str) -> t
     work, seconds = report.work - mark.work, report.seconds - mark.seconds
     if mark.partner_id != partner_id or work < 0 or seconds < 0:
         return from_here, None
-    if seconds < mark.stretch_s or not _LEAST_RATE <= work / seconds <= _MOST_RATE:
+    if seconds < mark.stretch_s or not LEAST_RATE <= work / seconds <= MOST_RATE:
         return mark if mark.peak_mem_mib == peak_mem_mib else mark._replace(peak_mem_mib=peak_mem_mib), None
     sample = Sample(
         gpu_type=held.gpu_type,

@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, median
 
-from slurm_plugin.model.profile import Belief, Sample, Setting, Source
+from slurm_plugin.model.profile import WORDS, Belief, Sample, Setting, Source
 
 _ONE_SAMPLE_ERROR = {Source.MEASURED: 0.1, Source.HISTORY: 0.2}
 _WORD_ERROR = 0.3
@@ -23,12 +23,11 @@ def rates(samples: Sequence[Sample]) -> tuple[tuple[Setting, Belief], ...]:
 
 def kept(samples: Sequence[Sample], speeds: Speeds) -> tuple[tuple[Setting, Belief], ...]:
     alone = [s for s in samples if not s.partner and s.gpus == 1 and s.gpu_type in speeds]
-    shared = (s for s in samples if s.partner and s.gpu_type in speeds)
-    return _by_setting(
-        (sample, min(sample.rate / solo_rate, 1.0))
-        for sample in shared
-        if (solo_rate := _solo_rate(sample, alone, speeds))
-    )
+    parts = []
+    for sample in (s for s in samples if s.partner and s.gpu_type in speeds):
+        if solo_rate := 1.0 if sample.source in WORDS else _solo_rate(sample, alone, speeds):
+            parts.append((sample, min(sample.rate / solo_rate, 1.0)))
+    return _by_setting(parts)
 
 
 def peak_mem_mib(samples: Sequence[Sample]) -> Belief | None:
@@ -76,13 +75,8 @@ def _by_setting(values: Iterable[tuple[Sample, float]]) -> tuple[tuple[Setting, 
     groups = defaultdict(list)
     for sample, value in values:
         groups[sample.gpu_type, sample.gpus, sample.nodes, sample.partner].append((sample, value))
-
-    def beliefs() -> Iterator[tuple[Setting, Belief]]:
-        for setting, group in sorted(groups.items()):
-            if belief := _strongest(group):
-                yield Setting(*setting), belief
-
-    return tuple(beliefs())
+    beliefs = ((Setting(*setting), _strongest(group)) for setting, group in sorted(groups.items()))
+    return tuple((setting, belief) for setting, belief in beliefs if belief)
 
 
 def _strongest(
@@ -92,7 +86,7 @@ def _strongest(
         return None
     source = max((sample.source for sample, _ in values), key=_RANKS.__getitem__)
     found = [value for sample, value in values if sample.source is source]
-    if source not in _ONE_SAMPLE_ERROR:
+    if source in WORDS:
         return Belief(found[-1], source, _WORD_ERROR)
     return Belief(combine(found), source, max(_ONE_SAMPLE_ERROR[source] / len(found) ** 0.5, _scatter(found)))
 

@@ -3,12 +3,11 @@
 import math
 
 from slurm_plugin.model.job import Directives, Traits
-from slurm_plugin.model.profile import Belief, Estimate, Source
+from slurm_plugin.model.profile import TIMED, Belief, Estimate, Source
 from slurm_plugin.profiles.kinds import is_named
 
 # Speeds move in steps of about 5%, so that noise does not stir the shares.
 _STEPS_PER_DOUBLING = 14
-_TIMED = (Source.HISTORY, Source.MEASURED)
 # Running out of memory ends a job. So one job's peak speaks for another only if several agree this closely.
 _AGREEING_JOBS, _AGREEING_ERROR = 3, 0.15
 
@@ -18,7 +17,7 @@ def traits_of(estimate: Estimate, says: Directives, given: Traits, *, has_site_s
     sources = {belief.source for belief in estimate.speeds.values()}
     has_word = bool(says.speeds) or has_site_speeds
     speeds = given.speeds
-    if not sources.isdisjoint(_TIMED) or not (has_word or sources == {Source.CATALOGUE}):
+    if not sources.isdisjoint(TIMED) or not (has_word or sources == {Source.CATALOGUE}):
         speeds = tuple((gpu_type, _rounded(belief.value)) for gpu_type, belief in estimate.speeds.items())
     peak = estimate.peak_mem_mib
     if (
@@ -39,7 +38,7 @@ def traits_of(estimate: Estimate, says: Directives, given: Traits, *, has_site_s
 
 
 def _over(belief: Belief | None, directive: float | None, given: float | None) -> float | None:
-    return round(belief.value, 2) if belief and (directive is None or belief.source in _TIMED) else given
+    return round(belief.value, 2) if belief and (directive is None or belief.source in TIMED) else given
 
 
 def _rounded(speed: float) -> float:
