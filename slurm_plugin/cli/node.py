@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +13,11 @@ import click
 from slurm_plugin.cli.options import say, settings_from, settings_option
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.node import mps, records
+from slurm_plugin.node.bandwidth import watcher
 from slurm_plugin.report.text import printable
 
 STEP_LIMIT_S = 25
+LOG_LINES = 15
 
 _log = logging.getLogger(records.__package__)
 
@@ -29,10 +32,17 @@ def node() -> None:
 def prolog(settings_path: Path | None) -> None:
     """For Slurm's Prolog: start what the settings turn on. It never fails."""
     records.start_logging()
-    with _harmless("Prolog"):
+    settings = None
+    with _harmless("Reading the settings"):
         settings = settings_from(settings_path, required=True)
-        if settings.mps.enable:
+    if settings and settings.mps.enable:
+        with _harmless("Starting MPS"):
             mps.start(os.environ, records.MPS_FOLDER)
+    with _harmless("Starting the bandwidth watcher"):
+        watcher.clear_up_after_crash()
+        if settings and settings.bandwidth.enable:
+            watcher.add_job(_job_id())
+            _launch_if_missed(settings_path)
 
 
 @node.command("task-prolog")
@@ -50,6 +60,63 @@ def epilog(settings_path: Path | None) -> None:
     records.start_logging()
     with _harmless("Stopping MPS"):
         mps.stop(os.environ, records.MPS_FOLDER)
+    with _harmless("Stopping the bandwidth watcher"):
+        watcher.remove_job(_job_id())
+        watcher.clear_up_after_crash()
+        _launch_if_missed(settings_path)
+
+
+@node.command()
+@settings_option
+@click.option("--while-jobs", is_flag=True, hidden=True)
+def watch(settings_path: Path | None, while_jobs: bool) -> None:
+    """Ration the link until stopped. Prolog starts this by itself, or a systemd unit can."""
+    records.start_logging()
+    try:
+        settings = settings_from(settings_path, required=True).bandwidth
+        if settings.enable:
+            watcher.run(settings, while_jobs=while_jobs)
+        else:
+            say("bandwidth.enable is off, so there is nothing to watch.")
+    except Exception as error:
+        if not while_jobs:
+            raise
+        _log.error(printable(f"The watcher failed: {_cause(error)}"))  # Nobody else would hear of it.
+        sys.exit(1)
+
+
+@node.command()
+def stop() -> None:
+    """Stop the bandwidth watcher, and remove any traffic rules of fairpack's."""
+    records.start_logging()
+    watcher.stop()
+    say(watcher.status())
+
+
+@node.command()
+def status() -> None:
+    """Whether the link is rationed and why, and the end of this node's log."""
+    say(watcher.status())
+    if lines := records.last_log_lines(LOG_LINES):
+        for line in ["", f"From {records.LOG}:", *lines]:
+            say(line)
+
+
+def _launch_if_missed(settings_path: Path | None) -> None:
+    if watcher.is_missed():
+        program = [sys.executable, str(Path(sys.argv[0]).absolute())]
+        option = ["--config", str(settings_path.absolute())] if settings_path else []
+        watcher.launch([*program, "node", "watch", "--while-jobs", *option])
+
+
+def _job_id() -> int:
+    if not (text := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+        raise FairpackError("SLURM_JOB_ID is not set. Slurm must run this command.")
+    return int(text)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, FairpackError | OSError) else repr(error)
 
 
 @contextmanager
@@ -64,7 +131,6 @@ def _harmless(step: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error) if isinstance(error, FairpackError | OSError) else repr(error)
-        _log.error(printable(f"{step} failed for job {os.environ.get('SLURM_JOB_ID', '?')}: {cause}"))
+        _log.error(printable(f"{step} failed for job {os.environ.get('SLURM_JOB_ID', '?')}: {_cause(error)}"))
     finally:
         signal.alarm(0)

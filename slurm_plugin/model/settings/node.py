@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from slurm_plugin.model.settings.section import Section
+from slurm_plugin.model.settings.section import Seconds, Section
 
 
 class Mps(Section):
@@ -21,3 +21,5 @@ class Bandwidth(Section):
     """What the link really carries, in Mbit/s. Unset, the speed that it reports."""
     favoured_share: Annotated[float, Field(ge=0.5, le=0.95)] = 0.9
     """The part of the link that the favoured task is guaranteed. Either side may borrow what is unused."""
+    trial_s: Annotated[Seconds, Field(ge=1, le=3600)] = 20
+    """How long each way of sharing is tried at a time. It should span ten iterations or more."""

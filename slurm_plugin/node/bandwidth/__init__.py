@@ -1,0 +1,1 @@
+"""Rationing a node's link between the tasks that saturate it."""
