@@ -46,6 +46,8 @@ def learn(
             for evidence in news.evidence:
                 store.library.add(replace(evidence, at_s=snapshot.now_s))
             _take_progress(news.progress, snapshot, store)
+        else:
+            store.bookmarks.marks.clear()
     has_news = len(store.library) or any(map(_says_more_than_speeds, settings.profiles.values()))
     if has_news and snapshot.gpu_types:
         snapshot = _with_traits(snapshot, store, settings)
@@ -57,8 +59,16 @@ def learn(
 def estimator_of(store: Store, snapshot: Snapshot, settings: Settings) -> Estimator:
     kept = store.estimator
     if kept is None or (kept.gpu_types, kept.site_profiles) != (snapshot.gpu_types, settings.profiles):
-        kept = store.estimator = Estimator(store.library, snapshot.gpu_types, settings.profiles)
+        kept = store.estimator = Estimator(
+            library_in_force(store.library, settings), snapshot.gpu_types, settings.profiles
+        )
     return kept
+
+
+def library_in_force(library: Library, settings: Settings) -> Library:
+    """With learning off, users' profiles are kept but not used."""
+    is_on = settings.learning.reports or settings.learning.history
+    return library if is_on else Library(library.of("").values())
 
 
 def _take_history(now_s: float, cluster: Cluster, store: Store) -> list[str]:

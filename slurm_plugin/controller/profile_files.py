@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from slurm_plugin.controller.files import make_public_folder, write_atomically
+from slurm_plugin.controller.learning import library_in_force
 from slurm_plugin.controller.status import open_to
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.profiles import exchange
@@ -43,7 +44,7 @@ def publish_profiles(publish: Path, estimator: Estimator, *, is_private: bool) -
 def republish_profiles(settings: Settings, library: Library) -> None:
     """Between cycles, for the cluster as the last one saw it."""
     if last := exchange.site_file(settings.paths.publish):
-        estimator = Estimator(library, last.gpu_types, settings.profiles)
+        estimator = Estimator(library_in_force(library, settings), last.gpu_types, settings.profiles)
         publish_profiles(settings.paths.publish, estimator, is_private=last.is_private)
 
 

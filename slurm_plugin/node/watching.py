@@ -9,21 +9,22 @@ import select
 import signal
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from slurm_plugin.node import fairpack_job
 
 # tqdm's and Lightning's "3.2it/s", "1.5ksamples/s" and "2.5s/it".
-_TQDM = re.compile(
-    r"\[[\d:]+(?:<[\d:?]+)?, *(?P<number>\d+(?:\.\d+)?)(?:s/(?P<slow>[A-Za-z]+)|(?P<unit>[A-Za-z]+)/s)"
-)
+_TQDM = re.compile(r"\[[\d:]+(?:<[\d:?]+)?, *(?P<number>\d+(?:\.\d+)?)(?:s/|(?P<unit>[A-Za-z ]+)/s)")
 _SCALES = {"k": 1e3, "M": 1e6, "G": 1e9}
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LONGEST_LINE, _MOST_BARS = 4096, 64
-_POLL_S = 0.2
-_PASSED_ON = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "URG", "XCPU")
+_POLL_S, _DRAIN_S = 0.2, 0.05
+_CHUNK_BYTES, _LAST_READS = 65536, 20  # together, more than any pipe holds
+_PASSED_ON = [
+    signal.Signals[f"SIG{name}"]
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "URG", "XCPU")
+]
 
 
 class _Bar:
@@ -79,68 +80,77 @@ class RateReader:
             return None
         number, unit = float(match["number"]), match["unit"] or ""
         label = re.sub(r"[^A-Za-z]", "", re.split(r"\d+%|\d\S* \[", line, maxsplit=1)[0])
-        return label, 1 / number if match["slow"] else number * (_SCALES.get(unit[0], 1) if unit[1:] else 1)
+        return label, number * _SCALES.get(unit[0], 1) if unit else 1 / number
 
 
 def watch(command: Sequence[str], pattern: re.Pattern[str] | None = None) -> int:
     """Output and signals pass through. Gives the command's status, or dies of the signal that ended it."""
-    reader, lock = RateReader(pattern, fairpack_job.Reporter()), threading.Lock()
-    # Where both streams go to one log, one pipe keeps their order.
-    is_one_log = os.path.sameopenfile(1, 2)
-    children: list[subprocess.Popen[bytes]] = []
-    early: list[int] = []
-    for number in (signal.Signals[f"SIG{name}"] for name in _PASSED_ON):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda n, _: children[0].send_signal(n) if children else early.append(n))
+    reader = RateReader(pattern, fairpack_job.Reporter())
     try:
-        child = subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT if is_one_log else subprocess.PIPE,
-            close_fds=False,
-            env={"PYTHONUNBUFFERED": "1", **os.environ} if pattern else None,
-        )
+        child = _start(command, is_unbuffered=pattern is not None)
     except OSError as error:
         print(f"fairpack: cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
-    children.append(child)
-    for caught in early:
-        child.send_signal(caught)
-
-    def copy(source: int, target: int) -> None:
-        rest = ""
-        # A process that the command left behind may hold the pipe open for ever.
-        while (is_ready := bool(select.select([source], [], [], _POLL_S)[0])) or child.returncode is None:
-            if not is_ready:
-                continue
-            if not (chunk := os.read(source, 65536)):
-                return
-            with contextlib.suppress(OSError):  # the command must not stall because its log cannot be written
-                unwritten = memoryview(chunk)
-                while unwritten:
-                    unwritten = unwritten[os.write(target, unwritten) :]
-            *lines, rest = re.split(r"[\r\n]", rest + chunk.decode(errors="replace"))
-            rest = rest[-_LONGEST_LINE:]
-            # tqdm ends a line only when it starts the next.
-            if rest.endswith("]"):
-                lines, rest = [*lines, rest], ""
-            with lock:
-                for line in lines:
-                    reader.read(line[-_LONGEST_LINE:], time.monotonic())
-
-    pipes = [(pipe.fileno(), target) for pipe, target in ((child.stdout, 1), (child.stderr, 2)) if pipe]
-    copiers = [threading.Thread(target=copy, args=pipe) for pipe in pipes]
-    for copier in copiers:
-        copier.start()
+    for line in _lines_passed_on(child):
+        reader.read(line, time.monotonic())
     status = child.wait()
-    for copier in copiers:
-        copier.join()
     reader.report()
     if status < 0:
         with contextlib.suppress(OSError):  # KILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     return status if status >= 0 else 128 - status
+
+
+def _start(command: Sequence[str], *, is_unbuffered: bool) -> subprocess.Popen[bytes]:
+    early: list[int] = []
+    passed_on = [number for number in _PASSED_ON if signal.getsignal(number) is not signal.SIG_IGN]
+    for number in passed_on:
+        signal.signal(number, lambda caught, _: early.append(caught))
+    child = subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        # Where both streams go to one log, one pipe keeps their order.
+        stderr=subprocess.STDOUT if os.path.sameopenfile(1, 2) else subprocess.PIPE,
+        close_fds=False,
+        env={"PYTHONUNBUFFERED": "1", **os.environ} if is_unbuffered else None,
+    )
+    for number in passed_on:
+        signal.signal(number, lambda caught, _: child.send_signal(caught))
+    for caught in early:
+        child.send_signal(caught)
+    return child
+
+
+def _lines_passed_on(child: subprocess.Popen[bytes]) -> Iterator[str]:
+    targets = {pipe: target for pipe, target in ((child.stdout, 1), (child.stderr, 2)) if pipe}
+    unfinished = dict.fromkeys(targets, "")
+    # A process that the command left behind may keep the pipes open, so they get a last few reads only.
+    last_reads = _LAST_READS
+    while targets and last_reads:
+        has_ended = child.poll() is not None
+        last_reads -= has_ended
+        for pipe in select.select(list(targets), [], [], _DRAIN_S if has_ended else _POLL_S)[0]:
+            chunk = os.read(pipe.fileno(), _CHUNK_BYTES)
+            if not (chunk and _pass_on(chunk, targets[pipe])):
+                del targets[pipe]
+                pipe.close()
+            *lines, rest = re.split(r"[\r\n]", unfinished[pipe] + chunk.decode(errors="replace"))
+            if rest.endswith("]"):  # tqdm ends a line only when it starts the next
+                lines, rest = [*lines, rest], ""
+            unfinished[pipe] = rest[-_LONGEST_LINE:]
+            yield from (line[-_LONGEST_LINE:] for line in lines)
+
+
+def _pass_on(chunk: bytes, target: int) -> bool:
+    """Returns whether anyone still reads. A full disk loses this output, but does not end the command."""
+    try:
+        while chunk:
+            select.select([], [target], [])
+            chunk = chunk[os.write(target, chunk) :]
+    except OSError as error:
+        return not isinstance(error, BrokenPipeError)
+    return True
 
 
 if __name__ == "__main__":

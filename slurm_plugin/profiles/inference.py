@@ -28,7 +28,7 @@ _RUN_SD, _FIRST_MINUTE_SD = 0.04, 0.1
 _BIAS_SD = {Source.MEASURED: 0.02, Source.HISTORY: 0.15}  # what no number of timings averages away
 _LEVEL_SD = 20.0
 # The jobs of one profile may be alike, loosely so, or unrelated under one name. With the odds of each.
-_QUIRKS = ((0.1, 0.6), (0.4, 0.2), (2.0, 0.2))
+_QUIRKS = ((0.1, 0.6), (0.4, 0.2), (4.0, 0.2))
 
 _CATALOGUE_ODDS, _WORD_ODDS = 2.0, 100.0  # against 1 for each similar profile
 _LEAST_FINISHED = 3  # run times differ for many reasons, so fewer on a type say nothing

@@ -45,10 +45,9 @@ def pair_speeds(prior: PairSpeeds, prior_kinds: Mapping[Key, str], of: Mapping[K
         of_type = table[gpu_type]
         # A guest that has never run alone cannot be measured. It is taken to disappoint as its host does.
         if (gpu_type, other, kind) not in measured:
-            expected, others_part = of_type[kind].get(other), of_type[other].get(kind, part)
-            of_type[other][kind] = (
-                round(others_part * min(part / expected, 1.0), 2) if expected else others_part
-            )
+            others_part = of_type[other].get(kind, part)
+            expected = of_type[kind].get(other, others_part)
+            of_type[other][kind] = round(others_part * part / expected, 2) if part < expected else others_part
         of_type[kind][other] = part
     return {gpu_type: dict(rows) for gpu_type, rows in table.items()}
 

@@ -1,0 +1,55 @@
+import pytest
+
+from slurm_plugin.slurm.finished import Row, parse_finished
+
+JOB = Row(
+    *("7_1", "lab-a", "ann", "COMPLETED", "0", "500", "cpu=4,gres/gpu:t4=1,gres/gpu=1,node=1", "", "", ""),
+    *("/home/ann", "bert-seed1", "sbatch --array=1-9 job.sh"),
+)
+STEP = JOB._replace(
+    id="7_1.batch", user="", most_use="cpu=00:01:00,gres/gpumem=9000M", mean_use="gres/gpuutil=71,mem=5K"
+)
+
+
+@pytest.mark.parametrize("memory", ["9000M", "9216000K", "9437184000"])
+def test_a_job_takes_its_gpu_use_from_its_steps(memory):
+    ((key, sample),) = parse_finished([JOB, STEP._replace(most_use=f"gres/gpumem={memory}")])
+    assert key == ("lab-a", "ann", "/home/ann/bert-seed#")
+    assert (sample.gpu_type, sample.rate, sample.peak_mem_mib, sample.utilisation) == (
+        "t4",
+        1 / 500,
+        9000,
+        0.71,
+    )
+
+
+def test_zeros_mean_that_the_site_gathers_nothing():
+    ((_, sample),) = parse_finished([JOB, STEP._replace(most_use="gres/gpumem=0", mean_use="gres/gpuutil=0")])
+    assert (sample.peak_mem_mib, sample.utilisation) == (None, None)
+
+
+def test_jobs_compare_within_an_array_or_a_submit_line():
+    changes = [("7_1", "a"), ("7_2", "a"), ("8_1", "a"), ("9", "secret"), ("10", "secret"), ("11", "b")]
+    series = [
+        s.series for _, s in parse_finished([JOB._replace(id=i, submit_line=line) for i, line in changes])
+    ]
+    assert [series.index(each) for each in series] == [0, 0, 2, 3, 3, 5]
+    assert "secret" not in series[3]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"state": "TIMEOUT"},
+        {"restarts": "1"},
+        {"elapsed_s": "0"},
+        {"id": "7+1"},
+        {"name": "fairpack-profile-ab12"},
+        {"tres": "cpu=4,node=1"},
+        {"tres": "cpu=4,gres/shard=5,node=1"},
+        {"tres": "gres/gpu:t4=1,gres/gpu:a100=1,gres/gpu=2"},
+    ],
+    ids=str,
+)
+def test_a_run_time_that_is_not_the_whole_work_on_one_type_is_left_out(change):
+    assert not list(parse_finished([JOB._replace(**change)]))
