@@ -23,6 +23,8 @@ COMMANDS = {
     "estimate": "estimating",
     "profile": "probing",
     "advise": "advising",
+    "profiles": "profiles",
+    "watch": "watching",
     "pause": "steer",
     "resume": "steer",
     "release": "steer",
