@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from slurm_plugin.cli.options import say, settings_from, settings_option
+from slurm_plugin.model import locations
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.node import mps, records
 from slurm_plugin.node.bandwidth import watcher
@@ -21,6 +22,15 @@ LOG_LINES = 15
 
 _log = logging.getLogger(records.__package__)
 
+# click would fail a hook over a bad path, before the hook could see it.
+_unchecked_settings_option = click.option(
+    "--config",
+    "settings_path",
+    type=click.Path(readable=False, path_type=Path),
+    envvar=locations.SETTINGS_VARIABLE,
+    help=f"The settings file. Default: ${locations.SETTINGS_VARIABLE}, else {locations.SETTINGS_FILE}.",
+)
+
 
 @click.group()
 def node() -> None:
@@ -28,7 +38,7 @@ def node() -> None:
 
 
 @node.command()
-@settings_option
+@_unchecked_settings_option
 def prolog(settings_path: Path | None) -> None:
     """For Slurm's Prolog: start what the settings turn on. It never fails."""
     records.start_logging()
@@ -54,7 +64,7 @@ def task_prolog() -> None:
 
 
 @node.command()
-@settings_option
+@_unchecked_settings_option
 def epilog(settings_path: Path | None) -> None:
     """For Slurm's Epilog: stop what no job needs any longer, whatever the settings. It never fails."""
     records.start_logging()

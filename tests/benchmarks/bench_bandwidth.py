@@ -70,7 +70,7 @@ class Result(NamedTuple):
 
 class Arm:
     def __init__(self, network, folder, program, jobs, seed, congestion):
-        self._network, self._folder, self._logs = network, folder, []
+        self.network, self._folder, self._logs = network, folder, []
         settings = folder / "fairpack.toml"
         settings.write_text(f"[bandwidth]\nenable = true\nlink_mbit = {LINK_MBIT}\ntrial = {TRIAL_S}\n")
         watch = (sys.executable, "-c", program, "node", "watch", "--config", settings)
@@ -102,7 +102,7 @@ class Arm:
                 path = self._folder / f"{number}-{role}-{index}"
                 command = (sys.executable, TRAINING, json.dumps(described), role, index)
                 with path.open("w") as log:
-                    self._network.start(
+                    self.network.start(
                         host, *command, job=number, role=role, stdout=log, stderr=subprocess.DEVNULL
                     )
                 if role == job.roles[1]:
@@ -113,8 +113,8 @@ class Arm:
         return has_watchers and all(path.stat().st_size for job in self._logs for path in job)
 
     def cpu_s(self):
-        stats = (Path(f"/proc/{watcher.pid}/schedstat").read_text() for watcher in self._watchers)
-        return [int(text.split()[0]) / 1e9 for text in stats]
+        stats = (Path(f"/proc/{watcher.pid}/stat").read_text().split() for watcher in self._watchers)
+        return [(int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK") for fields in stats]
 
     def result(self, start_s, first_cpu_s):
         now_s = time.monotonic()
@@ -126,7 +126,7 @@ class Arm:
             [pstdev([each for worker in job for each in worker]) for job in settled],
             [fmean(map(fmean, job)) for job in early],
             cpu_s / (now_s - start_s),
-            "htb" in self._network.run(0, "tc qdisc show dev eth0"),
+            "htb" in self.network.run(0, "tc qdisc show dev eth0"),
         )
 
 
@@ -149,6 +149,8 @@ def run(jobs, seed, congestion):
         while not all(arm.is_training() for arm in arms.values()):
             assert time.monotonic() < deadline_s, "The jobs did not start."
             time.sleep(0.2)
+        for arm in arms.values():
+            arm.network.queue_fairly()
         start_s, first_cpu_s = time.monotonic(), {name: arm.cpu_s() for name, arm in arms.items()}
         time.sleep(TRIALS_END_S + MEASURED_S)
         return {name: arm.result(start_s, first_cpu_s[name]) for name, arm in arms.items()}

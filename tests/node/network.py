@@ -1,6 +1,7 @@
 """Hosts in network namespaces of their own, joined by a switch over links of limited speed."""
 
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -54,6 +55,25 @@ class Network:
                 ip address add {self.address(host, 6)}/64 dev eth0 nodad
                 ip route add default dev eth0""",
             )
+
+    def queue_fairly(self):
+        """Let each host's open connections take turns, as under fq_codel, which a kernel may lack."""
+        sizes = f"ceil {self.link_mbit}mbit burst 40kb cburst 40kb quantum {SEGMENT_BYTES}"
+        for host in range(self._hosts):
+            ports = re.findall(r":(\d+) +\S+:(\d+)", self.run(host, "ss -Htn4"))
+            card = f"dev card{host} parent 1:"
+            lines = [
+                f"qdisc replace dev card{host} root handle 1: htb",
+                f"class add {card} classid 1:1 htb rate {self.link_mbit}mbit {sizes}",
+            ]
+            for number, (ours, theirs) in enumerate(ports, 2):
+                fair_mbit = self.link_mbit / len(ports)
+                match = f"match ip sport {ours} 0xffff match ip dport {theirs} 0xffff"
+                lines += [
+                    f"class add {card}1 classid 1:{number} htb rate {fair_mbit}mbit {sizes}",
+                    f"filter add {card} protocol ip u32 {match} flowid 1:{number}",
+                ]
+            self.run("switch", "\n".join(["tc -batch - << END", *lines, "END"]))
 
     @staticmethod
     def address(host, version=4):

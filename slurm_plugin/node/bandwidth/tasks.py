@@ -40,7 +40,7 @@ def socket_owners() -> dict[int, Task]:
                 yield process
                 waiting += children.pop(process.name, [])
 
-    owners = {}
+    owners: dict[int, Task] = {}
     for pid, job in steps.items():
         for process in family(pid):
             with suppress(OSError):

@@ -12,7 +12,7 @@ from slurm_plugin.node.bandwidth.meter import Meter
 from slurm_plugin.node.bandwidth.rule import Decision, Rule
 from slurm_plugin.node.bandwidth.tasks import Task
 
-RETRY_S = 30
+RETRY_S = 10
 RECHECK_S = 20
 
 
