@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import Job, State
+from slurm_plugin.model.job import Job, Seat, State
 from slurm_plugin.model.plan import EditJob
 
 # A silent slurmctld costs a whole timeout for each job. A refusal is quick, and says nothing of the next job.
@@ -13,13 +13,18 @@ MAX_SILENCES_IN_A_ROW = 3
 
 
 def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[EditJob]) -> list[Outcome]:
-    before = cluster.read_jobs([edit.job_id for edit in edits])
+    partner_ids = {edit.job_id: seat.partner_id for edit in edits if (seat := _new_seat(edit))}
+    before = cluster.read_jobs({*(edit.job_id for edit in edits), *partner_ids.values()})
     outcomes: list[Outcome] = []
     tried: list[tuple[EditJob, str]] = []
     silences = 0
     for edit in edits:
         if change := change_since(planned[edit.job_id], before.get(edit.job_id)):
             outcomes.append(Outcome(edit, Result.SKIPPED, change))
+        elif (partner := planned.get(partner_ids.get(edit.job_id, ""))) and _has_moved_on(partner, before):
+            outcomes.append(
+                Outcome(edit, Result.SKIPPED, f"job {partner.id} is no longer there to share with")
+            )
         elif silences == MAX_SILENCES_IN_A_ROW:
             outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm did not answer to the edits before it"))
         else:
@@ -34,6 +39,15 @@ def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[Ed
     for edit, problem in tried:
         outcomes.append(_read_back(edit, before[edit.job_id].state, after.get(edit.job_id), problem))
     return outcomes
+
+
+def _new_seat(edit: EditJob) -> Seat | None:
+    return None if edit.old.seat else edit.new.seat
+
+
+def _has_moved_on(planned: Job, jobs: Mapping[str, Job]) -> bool:
+    job = jobs.get(planned.id)
+    return job is None or (job.state, job.restarts) != (planned.state, planned.restarts)
 
 
 def change_since(planned: Job, job: Job | None) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import ANYWHERE, Job, State, Steering
+from slurm_plugin.model.job import ANYWHERE, Job, Seat, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 
 # Longer than Slurm's default interval for backfill, which is what starts a job that is not first in line.
@@ -22,7 +22,9 @@ def mend_pairings(
     """The jobs as they now are, and what would put them right. `leaving` are still being requeued."""
     if not (newcomers := _newcomers(before, outcomes, leaving)):
         return {}, []
-    jobs = dict(cluster.await_started(newcomers, START_TIMEOUT_S))
+    jilted = {seat.partner_id for o in outcomes if (seat := _seat(o.action)) and o.result is Result.SKIPPED}
+    jobs = dict(cluster.await_started(newcomers - jilted, START_TIMEOUT_S))
+    jobs |= cluster.read_jobs(newcomers & jilted)
     nodes = {part.node for job in jobs.values() for part in job.holdings}
     neighbours = {
         job.id for job in before.values() if any(part.shards and part.node in nodes for part in job.holdings)
@@ -51,6 +53,10 @@ def _newcomers(before: Mapping[str, Job], outcomes: Sequence[Outcome], leaving: 
             found |= {job.id for job in pair if job and job.state is State.PENDING}
             found |= {action.job_id} if isinstance(action, Requeue) else set()
     return found
+
+
+def _seat(action: Action) -> Seat | None:
+    return None if isinstance(action, SetLimit) else action.new.seat
 
 
 def _intruders(jobs: Mapping[str, Job], newcomers: Collection[str]) -> Iterator[tuple[Job, Job]]:

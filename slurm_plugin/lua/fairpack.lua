@@ -69,9 +69,11 @@ local function submit(job_desc, part_list, cluster)
     local job = needs.of_submission(job_desc, request or {})
     job.may_span = request and job.may_span
 
-    local may_share = wishes.share or (wishes.share == nil and cluster.packs)
-    if may_share and job.is_one_gpu and shards.needs_whole_gpu(job_desc.script) then
+    local may_share = job.is_one_gpu and (wishes.share or (wishes.share == nil and cluster.packs))
+    if may_share and shards.needs_whole_gpu(job_desc.script) then
         problems[#problems + 1] = wishes.share and NO_SHARING or nil
+        wishes.share = false
+    elseif may_share and job.is_exempt then -- squeue does not show --ntasks-per-gpu=1
         wishes.share = false
     end
 
@@ -123,9 +125,10 @@ local function modify(job_desc, job_rec, part_list, cluster)
     local note = tag.read(job_rec.admin_comment)
     local old_fields, edits = gres.fields_of(job_rec), gres.fields_of(job_desc)
     -- An edit can start a requeued job before the next cycle, which would have taken its old seat away.
-    local unseated = not next(edits) and shards.unseated(old_fields, note, job_rec.restart_cnt)
-    if unseated then
-        return write_changed(job_desc, old_fields, unseated)
+    local unseated = shards.unseated(old_fields.tres_per_node, note, job_rec.restart_cnt)
+    if unseated and needs.edits_start(job_desc) and not next(edits) then
+        job_desc.tres_per_node, job_desc.max_nodes = unseated, 1
+        return
     end
     local old = gres.parse(old_fields)
     local given = old and old.type and (old.type == note.gave_type) ~= old.is_marked and old.type or nil

@@ -1,11 +1,15 @@
+import subprocess
 from dataclasses import replace
 
 import pytest
 
 from slurm_plugin.controller.doctor import check_names, check_time_limits
+from slurm_plugin.controller.feature_checks import check_features
 from slurm_plugin.controller.finding import Level
+from slurm_plugin.controller.hook_checks import check_hooks
 from slurm_plugin.controller.host_checks import check_folders, check_plugin
 from slurm_plugin.controller.slurm_checks import check_slurm, fitting_limits
+from slurm_plugin.model.cluster import Node
 from slurm_plugin.model.settings import Limits, Profile, Settings
 from slurm_plugin.slurm.site import Association, Config, QosRecord, Site
 
@@ -125,3 +129,45 @@ def test_a_sites_own_job_submit_script_is_never_overwritten(tmp_path):
     findings = list(check_plugin(configured(slurm_conf=f"{tmp_path}/slurm.conf"), Settings()))
     assert any("does not call fairpack" in trouble for trouble in troubles(findings))
     assert not any("job_submit.lua" in command for finding in findings for command in finding.commands)
+
+
+PACKING = Settings(enable={"packing": True}).with_all_enabled()
+
+
+def sharing_site(shards=16, **values):
+    node = Node("n1", {"a100": 8}, {"a100": 8}, shards_per_gpu=shards)
+    return replace(configured(**{"grestypes": "gpu,shard"} | values), nodes=(node,))
+
+
+@pytest.mark.parametrize(
+    ("site", "settings", "words"),
+    [
+        (sharing_site(8), PACKING, "`Name=shard Count=128`"),
+        (sharing_site(grestypes="gpu"), PACKING, "GresTypes=gpu,shard"),
+        (sharing_site(selecttypeparameters="CR_CORE,LL_SHARED_GRES"), PACKING, "Parameters=CR_CORE"),
+        (sharing_site(), Settings(enable={"packing": True}), "does nothing without enable.limits"),
+        (READY, Settings(enable={"consolidation": True}).with_all_enabled(), "topology/tree"),
+        (READY, Settings(enable={"credits": True}).with_all_enabled(), "credits.source is not set"),
+    ],
+)
+def test_what_a_switch_needs_is_checked_only_while_it_is_on(fake, site, settings, words):
+    assert list(check_features(site, fake.read(), Settings())) == []
+    [trouble] = troubles(check_features(site, fake.read(), settings))
+    assert words in trouble
+
+
+def test_the_printed_commands_make_hooks_that_then_pass(tmp_path):
+    settings = Settings(enable={"packing": True}, mps={"enable": True})
+    values = {"slurm_conf": f"{tmp_path}/slurm.conf"}
+    for finding in list(check_hooks(Config(dict(values)), settings, "/bin/true")):
+        subprocess.run(" && ".join(finding.node_commands), shell=True, check=True)
+        key, path = finding.slurm_conf[0].split("=")
+        values[key.lower()] = path
+    assert [finding.level for finding in check_hooks(Config(values), settings, "/bin/true")] == [Level.OK] * 3
+    for variables, unsets in (({"SLURM_SHARDS_ON_NODE": "1"}, True), ({}, False)):
+        printed = subprocess.check_output(values["taskprolog"], env=variables, text=True)
+        assert ("unset SLURM_GPUS\n" in printed) == unsets
+
+    (tmp_path / "prolog.sh").write_text("#!/bin/sh\n# fairpack node prolog\n")
+    [trouble] = troubles(check_hooks(Config(values), settings, "/bin/true"))
+    assert "add to the Prolog" in trouble

@@ -191,3 +191,57 @@ def test_an_error_inside_the_plugin_leaves_the_job_as_it_was(plugin):
     job = plugin.submit(**ONE_GPU, num_tasks=True)
     assert (job.tres_per_node, job.admin_comment) == ("gres/gpu:1", None)
     assert "left a job as it was" in plugin.errors.pop()
+
+
+@pytest.mark.parametrize(
+    ("command", "shares"),
+    [
+        ("srun python train.py --gpus 1", True),
+        ("srun -n 1 -u python train.py --gres=gpu:1", True),
+        ("srun --output=gpu.log -p gpu true", True),
+        ("# srun --gpus=1 true\necho $SLURM_GPUS_ON_NODE", True),
+        ("srun -n 1 --gres gpu:1 true", False),
+        ("time srun $OPTIONS \\\n  --gpus-per-task=1 true", False),
+        ("srun -G1 true", False),
+        ("torchrun --nproc-per-node=${SLURM_GPUS_PER_NODE} train.py", False),
+        ("echo $SLURM_GPUS", False),
+    ],
+)
+def test_a_script_that_would_fail_on_shards_does_not_share_and_its_owner_is_told(plugin, command, shares):
+    assert tag_of(plugin.submit(f"#FAIRPACK share\n{command}", **ONE_GPU)).directives.share is shares
+    assert ["will not share" in message for message in plugin.messages] == [True] * (not shares)
+
+
+def test_shards_become_a_gpu_only_while_fairpack_packs(plugin):
+    shards = {"tres_per_node": "gres/shard:t4:3,gres/scratch:1"}
+    assert plugin.submit(**shards).tres_per_node == shards["tres_per_node"]
+    plugin.publish(table_with(packs=True))
+    assert plugin.submit(**shards).tres_per_node == "gres/scratch:1,gres/gpu:t4:1"
+    plugin.publish(table_with(packs=True, denying_qos=("normal",)))
+    assert plugin.submit(**shards).tres_per_node == shards["tres_per_node"]
+
+
+@pytest.mark.parametrize(
+    ("words", "fields", "is_put_off"),
+    [
+        ("spread-cost=0.1", {"tres_per_job": "gres/gpu:4"}, True),
+        ("spread-cost=0.1", ONE_GPU | {"min_nodes": 2}, True),
+        ("spread-cost=0.09", {"tres_per_job": "gres/gpu:4"}, False),
+        ("spread-cost=1", {"tres_per_job": "gres/gpu:4", "max_nodes": 1}, False),
+        ("spread-cost=1", {"tres_per_node": "gres/gpu:4"}, False),
+        ("load=disk", ONE_GPU, True),
+        ("load=cpu", {}, True),
+        ("load=cpu", {"begin_time": 5}, False),
+        ("load=cpu", {"dependency": "afterok:1"}, False),
+        ("load=cpu", {"priority": 0}, False),
+        ("load=cpu", {"reservation": "course"}, False),
+        ("load=cpu\n#SBATCH --deadline=now+1hour", {}, False),
+        ("movable", {}, False),
+    ],
+)
+def test_a_start_is_put_off_only_where_a_cycle_will_place_the_job(plugin, words, fields, is_put_off):
+    assert plugin.submit(f"#FAIRPACK {words}", **fields).begin_time == fields.get("begin_time")
+    plugin.publish(table_with(defers_loads=True, defers_spread_cost=0.1))
+    job = plugin.submit(f"#FAIRPACK {words}", **fields)
+    assert bool(tag_of(job).deferred_until_s) == is_put_off
+    assert job.begin_time == (tag_of(job).deferred_until_s or fields.get("begin_time"))

@@ -34,6 +34,9 @@ tags = st.builds(
     partitions=lists,
     spreads=st.booleans(),
     directives=directives,
+    partner=st.text(max_size=8),
+    asked_gpu=st.sampled_from([(), (("TresPerJob", "gres/gpu:a100:01"), ("TresPerTask", "gres/gpu=1"))]),
+    only_nodes=st.sampled_from([None, "n[1-3,7],m2"]),
 )
 
 
@@ -45,7 +48,9 @@ def test_a_tag_is_read_back_and_leaves_the_sites_text_as_it_was(site_text, first
 
 
 def test_damaged_words_and_other_versions_of_the_tag_are_skipped():
-    assert read_tag("[fairpack/1 site_factor=x speeds=a:nan future=1 gave_type=t4]") == Tag(gave_type="t4")
+    assert read_tag(
+        "[fairpack/1 site_factor=x speeds=a:nan only_nodes=n%5B asked_gpu=X:y future=1 gave_type=t4]"
+    ) == Tag(gave_type="t4")
     assert read_tag("[fairpack/2 gave_type=t4]") == Tag()
 
 

@@ -119,6 +119,11 @@ function needs.is_pending(job_rec)
     return job_rec.job_state % 256 == 0
 end
 
+-- A new start time, or a release.
+function needs.edits_start(job_desc)
+    return count(job_desc.begin_time) or job_desc.priority == slurm.INFINITE
+end
+
 function needs.edits_placement(job_desc)
     return job_desc.partition
         or job_desc.features

@@ -37,42 +37,45 @@ function shards.as_whole_gpu(fields)
     end
 end
 
--- The fields that ask for its GPU again, for a job that has a seat from an earlier run. Else nothing.
-function shards.unseated(fields, note, restarts)
-    local per_node, has_shards = without_shards(fields.tres_per_node)
-    if not has_shards or not next(note.asked_gpu) or note.seat_restarts == restarts then
-        return nil
+-- For a job that has a seat from an earlier run, a tres_per_node that asks for its GPU again. Else nothing.
+-- The GPU cannot go back to the field that its owner used: in an edit, Lua cannot leave this one empty.
+function shards.unseated(per_node, note, restarts)
+    local rest, has_shards = without_shards(per_node)
+    if has_shards and note.asked_gpu and note.seat_restarts ~= restarts then
+        return with(rest, (note.asked_gpu:gsub("=", ":")))
     end
-    local changed = {}
-    for field, gpu in pairs(note.asked_gpu) do
-        changed[field] = with(fields[field], gpu)
-    end
-    -- Lua cannot empty a field in an edit, so the GPU takes the shards' place too.
-    changed.tres_per_node = with(per_node, (select(2, next(note.asked_gpu)):gsub("=", ":")))
-    return changed
 end
 
 local function beginning(script)
     return (script or ""):sub(1, MAX_SCRIPT_BYTES)
 end
 
--- Whether an srun line of the script has this text among its own options, as against its program's.
-local function steps_name(script, text)
+-- srun's own options in what follows it on a line, each with its value. They end at the program's name.
+local function options_in(text)
+    local options, open = {}, nil
+    for word in text:gmatch("%S+") do
+        local name, equals, value = word:match("^(%-[^=]*)(=?)(.*)")
+        if name then
+            options[name], open = value, equals == "" and name or nil
+        elseif open then
+            options[open], open = word, nil
+        elseif not word:find('^"?%$') then -- a variable may hold more options
+            break
+        end
+    end
+    return options
+end
+
+local function steps_ask_for(script, resource)
     if not script:find("srun", 1, true) then
         return false
     end
     for line in script:gsub("\\\r?\n", " "):gmatch("[^\n]+") do
-        local may_be_value = false
-        for word in (not line:find("^%s*#") and line:match("srun(%s.*)") or ""):gmatch("%S+") do
-            local is_option = word:find("^%-") ~= nil
-            if not is_option and not may_be_value and not word:find("^\"?%$") then
-                break
-            elseif (is_option and word:find(text, 1, true)) or word:find("^[\"']?[gres/]*" .. text .. "[:=]") then
-                return true
-            elseif text == "gpu" and word:find("^%-G") then
+        for name, value in pairs(options_in(not line:find("^%s*#") and line:match("srun(%s.*)") or "")) do
+            local words_of_request = name:gsub("^%-G", "--gpus") .. (name:find("^%-%-[gt]res") and value or "")
+            if words_of_request:find(resource, 1, true) then
                 return true
             end
-            may_be_value = is_option and not word:find("=", 1, true)
         end
     end
     return false
@@ -81,11 +84,11 @@ end
 -- Slurm refuses a step that asks for what its job lacks, and the TaskProlog unsets these variables.
 function shards.needs_whole_gpu(script)
     local text = beginning(script)
-    return steps_name(text, "gpu") or (text:find("SLURM_GPUS%f[^%w_]") or text:find("SLURM_GPUS_PER_", 1, true)) ~= nil
+    return steps_ask_for(text, "gpu") or text:find("SLURM_GPUS%f[^%w_]") or text:find("SLURM_GPUS_PER_", 1, true)
 end
 
 function shards.are_needed_by(script)
-    return steps_name(beginning(script), "shard")
+    return steps_ask_for(beginning(script), "shard")
 end
 
 return shards

@@ -88,12 +88,9 @@ function tag.read(comment)
     for gpu_type, speed in (values.speeds or ""):gmatch("([^,:]+):([^,]+)") do
         speeds[words.unquote(gpu_type)] = tonumber(speed)
     end
-    local asked_gpu = {}
-    for per, gpu in (values.asked_gpu or ""):gmatch("TresPer(%a+):([^,]+)") do
-        asked_gpu["tres_per_" .. per:lower()] = words.unquote(gpu)
-    end
+    local asked_gpu = (values.asked_gpu or ""):match(":([^,]+)")
     return {
-        asked_gpu = asked_gpu,
+        asked_gpu = asked_gpu and words.unquote(asked_gpu),
         seat_restarts = tonumber(values.seat_restarts or 0),
         gave_type = values.gave_type and words.unquote(values.gave_type),
         directives = {

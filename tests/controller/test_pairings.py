@@ -1,0 +1,152 @@
+"""What a cycle does about the seats that it has just given."""
+
+from itertools import count
+
+import pytest
+
+from slurm_plugin.controller.apply import apply, carry_on
+from slurm_plugin.controller.outcome import Result
+from slurm_plugin.controller.store import Store
+from slurm_plugin.model.job import Holding, Place, Seat, State
+from slurm_plugin.model.plan import EditJob, Requeue
+from tests.controller.fake import FakeCluster, Killed
+
+PINNED = Place(frozenset({"a100"}))
+
+
+class SharingCluster(FakeCluster):
+    """A job with a seat starts on the GPU that `devices` names for it, or else not at all."""
+
+    def __init__(self):
+        super().__init__()
+        self.devices, self.awaited = {}, set()
+
+    def await_started(self, job_ids, timeout_s):
+        self.awaited.update(job_ids)
+        return super().await_started(job_ids, timeout_s)
+
+    def schedule(self):
+        for job in list(self.jobs.values()):
+            if (
+                job.state is State.PENDING
+                and not job.obstacle
+                and job.steering.seat
+                and job.id in self.devices
+            ):
+                holding = Holding(
+                    "a100", "a100", 1, shards=job.steering.seat.shards, device=self.devices[job.id]
+                )
+                self.change(job.id, state=State.RUNNING, holdings=(holding,))
+
+    def add_survivor(self, job_id, device):
+        self.add(job_id)
+        self.change(job_id, steering=self.seated(job_id, "gone"))
+        self.devices[job_id] = device
+        self.schedule()
+
+    def seated(self, job_id, partner_id):
+        return self.jobs[job_id].steering._replace(gpu_type="a100", place=PINNED, seat=Seat(2, partner_id))
+
+    def seating(self, job_id, partner_id):
+        job, new = self.jobs[job_id], self.seated(job_id, partner_id)
+        if job.holdings:
+            return Requeue(job_id, job.restarts, job.steering, new, "", partner_id)
+        return EditJob(job_id, job.steering, new, "")
+
+
+@pytest.fixture
+def cluster():
+    return SharingCluster()
+
+
+@pytest.fixture
+def store():
+    with Store() as store:
+        yield store
+
+
+def carry_out(cluster, store, *pairs):
+    actions = [cluster.seating(*pair) for pair in pairs]
+    outcomes = apply(cluster, store, cluster.now_s, list(cluster.jobs.values()), actions)
+    return [(type(o.action), o.action.job_id, o.result) for o in outcomes[len(actions) :]]
+
+
+def test_a_guest_beside_its_host_is_left_there(cluster, store):
+    cluster.add_survivor("1", device=0)
+    cluster.add("2")
+    cluster.devices["2"] = 0
+    assert carry_out(cluster, store, ("2", "1")) == []
+    assert cluster.jobs["2"].holdings[0].device == 0
+
+
+def test_of_three_on_a_gpu_only_the_one_that_does_not_belong_goes_and_is_not_signalled(cluster, store):
+    for job_id, device in {"1": 0, "2": 1, "3": 0, "4": 0}.items():
+        cluster.add(job_id, signal="USR1", grace_s=60)
+        cluster.devices[job_id] = device
+    mended = carry_out(cluster, store, ("1", "2"), ("2", "1"), ("3", "4"), ("4", "3"))
+    assert mended == [(Requeue, "1", Result.DONE)]
+    assert (cluster.jobs["1"].steering.seat, cluster.held()) == (None, set())
+    assert "signal" not in cluster.calls
+
+
+def test_a_seat_that_is_not_taken_is_taken_back(cluster, store):
+    cluster.add_survivor("1", device=0)
+    cluster.add("2")
+    assert carry_out(cluster, store, ("2", "1")) == [(EditJob, "2", Result.DONE)]
+    assert cluster.jobs["2"].steering[3:] == (Place(), None)
+
+
+def test_no_seat_is_given_beside_a_job_that_has_just_started_alone(cluster, store):
+    cluster.add("1")
+    cluster.add("2")
+    cluster.once("read_jobs", lambda: cluster.start("1", "a100"))
+    carry_out(cluster, store, ("1", "2"), ("2", "1"))
+    assert cluster.writes == []
+
+
+def test_a_guest_is_not_kept_waiting_for_a_host_that_ended_before_its_requeue(cluster, store):
+    cluster.add("1", on="a100")
+    cluster.add("2")
+    cluster.once("steer", lambda: cluster.jobs.pop("1"), "after")
+    assert carry_out(cluster, store, ("2", "1"), ("1", "2")) == [(EditJob, "2", Result.DONE)]
+    assert cluster.awaited == set()
+
+
+def test_a_guest_keeps_its_seat_through_its_hosts_grace_and_is_checked_after_it(cluster, store):
+    cluster.add("1", on="a100", signal="USR1", grace_s=60)
+    cluster.add("2")
+    cluster.add_survivor("3", device=1)
+    assert carry_out(cluster, store, ("2", "1"), ("1", "2")) == []
+    assert cluster.jobs["2"].steering.seat
+
+    cluster.devices |= {"1": 0, "2": 1}
+    outcomes = carry_on(cluster, store, cluster.now_s + 61, list(cluster.jobs.values()))
+    assert [(o.action.job_id, o.action.new.seat is None) for o in outcomes] == [("1", False), ("2", True)]
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_kill_at_any_call_while_undoing_leaves_no_job_held_or_lost(tmp_path, moment):
+    for fatal in count(1):
+        cluster, calls = SharingCluster(), count(1)
+        cluster.add_survivor("1", device=0)
+        cluster.add_survivor("2", device=1)
+        cluster.add("3")
+        cluster.devices["3"] = 0
+
+        def on_call(_, now, calls=calls, fatal=fatal):
+            if now == moment and next(calls) == fatal:
+                raise Killed
+
+        cluster.on_call = on_call
+        try:
+            with Store(tmp_path / f"{fatal}.db") as store:
+                carry_out(cluster, store, ("3", "2"))
+            break
+        except Killed:
+            cluster.recover()
+        with Store(tmp_path / f"{fatal}.db") as store:
+            carry_on(cluster, store, cluster.now_s + 120, list(cluster.jobs.values()))
+            assert store.ledger.requeues == {}
+        assert (cluster.held(), len(cluster.jobs)) == (set(), 3)
+        assert not (cluster.jobs["3"].restarts and cluster.jobs["3"].steering.seat)
+    assert fatal > 4
