@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from slurm_plugin.controller.files import make_public_folder
 from slurm_plugin.controller.learning import News
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.job import State
+from slurm_plugin.model.job import Job, State
 from slurm_plugin.model.profile import Evidence, Progress
 from slurm_plugin.profiles import exchange
 
@@ -36,27 +36,22 @@ class ReportFolder:
         self._refusals: list[str] = []
 
     def __call__(self, snapshot: Snapshot) -> News:
-        running = {job.id: job.user for job in snapshot.jobs if job.state is not State.PENDING}
+        running = {job.id: job for job in snapshot.jobs if job.state is not State.PENDING}
         reports: dict[str, Progress] = {}
         evidence: list[Evidence] = []
         handed_in: Counter[int] = Counter()
-        for path, facts in sorted(self._files(), key=lambda file: file[1].st_mtime, reverse=True):
-            job_id, user = path.name.partition(".")[0], exchange.user_name(facts.st_uid)
-            if (
-                path.suffix == exchange.PROGRESS_SUFFIX
-                and running.get(job_id) == user
-                and job_id not in reports
-            ):
-                with suppress(OSError, ValidationError):
-                    report = exchange.PROGRESS.validate_json(_read(path, facts, exchange.MOST_PROGRESS_BYTES))
-                    reports[job_id] = replace(report, job=job_id)
-            elif path.suffix == exchange.EVIDENCE_SUFFIX:
+        for path, facts in sorted(self._files(), key=lambda file: file[1].st_mtime):
+            job, user = running.get(path.name.partition(".")[0]), exchange.user_name(facts.st_uid)
+            if path.suffix == exchange.EVIDENCE_SUFFIX:
                 handed_in[facts.st_uid] += 1
                 if handed_in[facts.st_uid] <= MOST_HANDED_IN:
-                    evidence[:0] = self._evidence_in(path, facts, user)
+                    evidence += self._evidence_in(path, facts, user)
                     self._spent.append(path)
             elif abs(snapshot.now_s - facts.st_mtime) > LITTER_AFTER_S:
                 self._spent.append(path)
+            elif job and job.user == user and (report := _report_in(path, facts, job)):
+                # Of a job's several writers, the same one each time. "calls" comes before "output".
+                reports[job.id] = min(report, reports.get(job.id, report), key=lambda each: each.writer)
         return News(list(reports.values()), evidence)
 
     def tidy(self) -> list[str]:
@@ -91,6 +86,17 @@ class ReportFolder:
             ]
             return []
         return [replace(evidence, key=evidence.key._replace(user=user)) for evidence in found.evidence]
+
+
+def _report_in(path: Path, facts: os.stat_result, job: Job) -> Progress | None:
+    with suppress(OSError, ValidationError):
+        report = exchange.PROGRESS.validate_json(_read(path, facts, exchange.MOST_PROGRESS_BYTES))
+        if path.suffix == exchange.PROGRESS_SUFFIX and (report.job, report.restarts) == (
+            job.id,
+            job.restarts,
+        ):
+            return report
+    return None
 
 
 def _read(path: Path, listed: os.stat_result, most_bytes: int) -> bytes:

@@ -19,8 +19,8 @@ from slurm_plugin.profiles.measuring import advance, is_credible
 from slurm_plugin.profiles.pairs import pair_speeds, partner_name
 from slurm_plugin.profiles.traits import traits_of
 
-# Accounting is read a day at a time, beginning a week back, and once caught up every hour.
-HISTORY_START_S, HISTORY_PIECE_S, HISTORY_EVERY_S = 7 * 24 * HOUR_S, 24 * HOUR_S, HOUR_S
+# Accounting is read a piece in each cycle, beginning a week back, and once caught up every hour.
+HISTORY_START_S, HISTORY_PIECE_S, HISTORY_EVERY_S = 7 * 24 * HOUR_S, 6 * HOUR_S, HOUR_S
 SHORTEST_FINISHED_S = 120  # a shorter job's time is mostly its start-up
 
 

@@ -63,6 +63,11 @@ class Sample:
     utilisation: Part | None = None
 
     @property
+    def level(self) -> tuple[str, int, int]:
+        """Rates on two types compare only where this is equal."""
+        return self.series, self.gpus, self.nodes
+
+    @property
     def slot(self) -> tuple[object, ...]:
         """A profile keeps the newest few samples of each."""
         return self.source, self.gpu_type, self.gpus, self.nodes, self.partner
@@ -88,6 +93,7 @@ class Progress:
     seconds: Amount
     peak_mem_mib: Mib | None = None
     utilisation: Part | None = None
+    writer: Text = ""  # a job may run several programs, whose totals have nothing in common
     version: Literal[1] = 1
 
 

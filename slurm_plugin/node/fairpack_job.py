@@ -87,8 +87,9 @@ def trace(line: str, suffix: str = "") -> None:
 class Reporter:
     """Keeps this run's report, a small file that the controller reads."""
 
-    def __init__(self) -> None:
+    def __init__(self, means: str) -> None:
         env = os.environ
+        self._writer = f"{means} {os.getpid()}"
         self.warm_up_s = _seconds("FAIRPACK_WARM_UP_S", 10)
         self.every_s = _seconds("FAIRPACK_REPORT_EVERY_S", 20)
         self._job = env.get("SLURM_JOB_ID", "")
@@ -106,7 +107,7 @@ class Reporter:
             restarts = int(env.get("SLURM_RESTART_COUNT", 0))
             report = {"job": self._job, "restarts": restarts, "work": float(work), "seconds": seconds}
             draft = _reports_folder() / f"{self._name}.draft"
-            draft.write_text(json.dumps({"version": 1, **report, **gpu_use}))
+            draft.write_text(json.dumps({"version": 1, "writer": self._writer, **report, **gpu_use}))
             draft.chmod(0o644)
             draft.replace(draft.with_suffix(".progress"))
         except (OSError, ValueError) as error:
@@ -117,7 +118,7 @@ class Reporter:
 
 class _Meter:
     def __init__(self) -> None:
-        self._reporter = Reporter()
+        self._reporter = Reporter("calls")
         self._first_s = self._start_s = self._written_s = self._work = self._seconds = 0.0
         self._utilisations: list[float] = []
 
@@ -149,11 +150,12 @@ class _Meter:
 
 def _peak_mem_mib() -> int:
     """0 unless PyTorch is using a GPU."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if not (cuda and cuda.is_initialized()):
-        return 0
-    peak_bytes: int = max(map(cuda.max_memory_reserved, range(cuda.device_count())))
-    return peak_bytes // 2**20 + _CUDA_CONTEXT_MIB
+    with contextlib.suppress(Exception):
+        cuda = sys.modules["torch"].cuda
+        if cuda.is_initialized():
+            peak_bytes: int = max(map(cuda.max_memory_reserved, range(cuda.device_count())))
+            return peak_bytes // 2**20 + _CUDA_CONTEXT_MIB
+    return 0
 
 
 def _reports_folder() -> pathlib.Path:

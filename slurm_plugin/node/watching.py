@@ -85,7 +85,7 @@ class RateReader:
 
 def watch(command: Sequence[str], pattern: re.Pattern[str] | None = None) -> int:
     """Output and signals pass through. Gives the command's status, or dies of the signal that ended it."""
-    reader = RateReader(pattern, fairpack_job.Reporter())
+    reader = RateReader(pattern, fairpack_job.Reporter("output"))
     try:
         child = _start(command, is_unbuffered=pattern is not None)
     except OSError as error:

@@ -5,6 +5,7 @@ Nothing that one user hands in or reports reaches another's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import GpuType
@@ -68,6 +69,8 @@ class Estimator:
         return sorted({*self.library.of(user), *from_settings})
 
     def estimate(self, key: Key, word: Word | None = None) -> Estimate:
+        if key.name and not self._layers(key):  # a long queue has many such, and all are believed alike
+            return replace(self.estimate(key._replace(name=""), word), key=key)
         known = self._estimates.get((key, word))
         if not known or known[0] != self._version(key.user):
             known = self._estimates[key, word] = self._version(key.user), self._estimate(key, word)
@@ -116,11 +119,12 @@ class Estimator:
     def _version(self, user: str) -> tuple[int, int]:
         return self.library.versions[user], self.library.versions[""]
 
+    def _layers(self, key: Key) -> tuple[Evidence, ...]:
+        widest_first = dict.fromkeys([Key("", "", key.name), Key("", key.user, key.name), key])
+        return tuple(filter(None, [self._from_settings.get(key.name), *map(self.library.get, widest_first)]))
+
     def _digest(self, key: Key) -> _Digest:
-        widest_first = dict.fromkeys([Key("", "", key.name), key._replace(account=""), key])
-        layers = tuple(
-            filter(None, [self._from_settings.get(key.name), *map(self.library.get, widest_first)])
-        )
+        layers = self._layers(key)
         if key not in self._digests or self._digests[key].layers != layers:
             samples = [sample for layer in layers for sample in layer.samples]
             word, timings = self._word_in(layers), self._speeds.timings(samples)

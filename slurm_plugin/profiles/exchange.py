@@ -6,16 +6,17 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from slurm_plugin.model.cluster import GpuType
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.profile import Estimate, Evidence, Progress
 from slurm_plugin.profiles.catalogue import describe
-from slurm_plugin.profiles.library import Library
+from slurm_plugin.profiles.library import MOST_PER_USER, Library
 
 REPORTS_FOLDER, PROFILES_FOLDER, SITE_FILE = "reports", "profiles", "site.json"
 PROGRESS_SUFFIX, EVIDENCE_SUFFIX = ".progress", ".evidence"
@@ -24,7 +25,7 @@ MOST_PROGRESS_BYTES, MOST_EVIDENCE_BYTES = 1024, 1024 * 1024
 
 @dataclass(frozen=True, slots=True)
 class HandedIn:
-    evidence: tuple[Evidence, ...]
+    evidence: Annotated[tuple[Evidence, ...], Field(max_length=MOST_PER_USER)]
     version: Literal[1] = 1
 
 
@@ -87,6 +88,7 @@ def site_file(publish: Path) -> Published | None:
     return next(_published([publish / PROFILES_FOLDER / SITE_FILE]), None)
 
 
+@cache
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name

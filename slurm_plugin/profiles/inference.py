@@ -31,6 +31,7 @@ _LEVEL_SD = 20.0
 _QUIRKS = ((0.1, 0.6), (0.4, 0.2), (4.0, 0.2))
 
 _CATALOGUE_ODDS, _WORD_ODDS = 2.0, 100.0  # against 1 for each similar profile
+_LEAST_SPEED = 0.001
 _LEAST_FINISHED = 3  # run times differ for many reasons, so fewer on a type say nothing
 
 
@@ -112,23 +113,24 @@ class Speeds:
         variances = np.diag(guess.covariance)
         of_ratios = variances[:, None] + variances[None, :] - 2 * guess.covariance
         np.fill_diagonal(of_ratios, of_ratios.max())
-        speeds, errors = np.exp(guess.mean - guess.mean.max()), np.sqrt(of_ratios.min(axis=1))
+        speeds = np.exp(guess.mean - guess.mean.max()).clip(min=_LEAST_SPEED)
+        errors = np.sqrt(of_ratios.min(axis=1).clip(min=0))
         return {
             gpu_type: Belief(float(speed), sources.get(gpu_type, guess.source), float(error))
             for gpu_type, speed, error in zip(self.types, speeds, errors, strict=True)
         }
 
     def _comparable(self, samples: Sequence[Sample]) -> list[Sample]:
-        counts = Counter((_level(s), s.gpu_type) for s in samples if s.gpu_type in self.types)
+        counts = Counter((s.level, s.gpu_type) for s in samples if s.gpu_type in self.types)
         least = _LEAST_FINISHED if samples and samples[0].source is Source.HISTORY else 1
         enough = {cell for cell, count in counts.items() if count >= least}
         types_at = Counter(level for level, _ in enough)
-        return [s for s in samples if (_level(s), s.gpu_type) in enough and types_at[_level(s)] > 1]
+        return [s for s in samples if (s.level, s.gpu_type) in enough and types_at[s.level] > 1]
 
     def _likelihood(self, samples: Sequence[Sample], quirk_sd: float, odds: float) -> tuple[Array, ...]:
         rates = np.log([sample.rate for sample in samples])
         on_type = np.eye(len(self.types))[[self.types.index(sample.gpu_type) for sample in samples]]
-        same_level = _same([_level(sample) for sample in samples])
+        same_level = _same([sample.level for sample in samples])
         rates -= same_level @ rates / same_level.sum(axis=1)
         minutes = np.array([max(sample.seconds / 60, 1.0) for sample in samples])
         covariance = (
@@ -154,11 +156,6 @@ def _posteriors(means: Array, covariances: Array, timings: Timings) -> tuple[Arr
     narrowed = np.linalg.slogdet(precisions)[1] + np.linalg.slogdet(covariances)[1]
     fit = timings.constant[:, None] + (gained - narrowed) / 2
     return new_means.reshape(-1, count), new_covariances.reshape(-1, count, count), fit
-
-
-def _level(sample: Sample) -> tuple[str, int, int]:
-    """Rates compare only where this is equal."""
-    return sample.series, sample.gpus, sample.nodes
 
 
 def _same(labels: Sequence[object]) -> Array:

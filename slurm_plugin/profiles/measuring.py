@@ -15,6 +15,7 @@ class Mark(NamedTuple):
     """Where a job's present stretch began."""
 
     restarts: int
+    writer: str
     partner_id: str
     work: float = 0.0
     seconds: float = 0.0
@@ -23,12 +24,13 @@ class Mark(NamedTuple):
 
 
 def is_credible(report: Progress, job: Job, now_s: float) -> bool:
-    """Whether it can be of the job's present run, on GPUs of one type."""
+    """Whether it can be of the job's present run, on GPUs of one type, with any partner known."""
     return (
         job.start_s is not None
         and report.restarts == job.restarts
         and report.seconds <= now_s - job.start_s + _CLOCK_SLACK_S
         and len({holding.gpu_type for holding in job.holdings}) == 1
+        and not (job.holdings[0].shards and job.holdings[0].device is None)
     )
 
 
@@ -36,11 +38,13 @@ def advance(mark: Mark | None, report: Progress, job: Job, partner_id: str) -> t
     """The job's next mark, and a sample if a stretch has just ended."""
     held = job.holdings[0]
     peak_mem_mib = max(report.peak_mem_mib or 0, (mark and mark.peak_mem_mib) or 0) or None
-    from_here = Mark(job.restarts, partner_id, report.work, report.seconds, peak_mem_mib=peak_mem_mib)
-    if mark is None or mark.restarts != job.restarts:
+    from_here = Mark(
+        job.restarts, report.writer, partner_id, report.work, report.seconds, peak_mem_mib=peak_mem_mib
+    )
+    if mark is None or (mark.restarts, mark.writer) != (job.restarts, report.writer):
         if held.shards:  # who shared its GPU until now is not known
             return from_here, None
-        mark = Mark(job.restarts, partner_id)
+        mark = Mark(job.restarts, report.writer, partner_id)
     work, seconds = report.work - mark.work, report.seconds - mark.seconds
     if mark.partner_id != partner_id or work < 0 or seconds < 0:
         return from_here, None

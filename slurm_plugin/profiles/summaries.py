@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean, median
 
-from slurm_plugin.model.profile import WORDS, Belief, Sample, Setting, Source
+from slurm_plugin.model.profile import TIMED, WORDS, Belief, Sample, Setting, Source
 
 _ONE_SAMPLE_ERROR = {Source.MEASURED: 0.1, Source.HISTORY: 0.2}
 _WORD_ERROR = 0.3
@@ -86,7 +86,7 @@ def _strongest(
         return None
     source = max((sample.source for sample, _ in values), key=_RANKS.__getitem__)
     found = [value for sample, value in values if sample.source is source]
-    if source in WORDS:
+    if source not in TIMED:
         return Belief(found[-1], source, _WORD_ERROR)
     return Belief(combine(found), source, max(_ONE_SAMPLE_ERROR[source] / len(found) ** 0.5, _scatter(found)))
 

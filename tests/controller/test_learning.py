@@ -131,7 +131,14 @@ def spoil(site, path, how):
     [
         *("another's job", "a link", "a second name", "a pipe", "a folder", "too large", "cut short"),
         *({"work": work} for work in (0, -1, float("nan"), float("inf"), 1e300, "many")),
-        *({"seconds": 0}, {"seconds": 5000}, {"restarts": 1}, {"version": 2}, {"utilisation": 7}),
+        *(
+            {"seconds": 0},
+            {"seconds": 5000},
+            {"restarts": 1},
+            {"version": 2},
+            {"job": "1"},
+            {"utilisation": 7},
+        ),
     ],
     ids=str,
 )
@@ -141,12 +148,15 @@ def test_a_report_that_cannot_be_trusted_teaches_nothing(site, how):
     assert not site.profiles()
 
 
-def test_a_report_speaks_only_for_the_job_in_its_name(site):
-    site.fake.change("1", user="someone-else")
-    site.report("2", 5400, job="1")
+def test_of_a_jobs_several_writers_the_helper_counts_and_no_two_are_mixed(site):
+    site.report("1", 6000, writer="calls 5").replace(site.folder / "1.first.progress")
+    site.report("1", 60, writer="output 4")
     site.cycle()
-    (profile,) = site.profiles()
-    assert (profile.key.user, profile.rates[0][0].gpu_type) == (ME, "t4")
+    assert site.profiles()[0].rates[0][1].value == 10
+    site.fake.now_s += 3000
+    os.utime(site.report("1", 8000, 4000, writer="output 4"), (site.fake.now_s,) * 2)
+    site.cycle()
+    assert site.profiles()[0].rates[0][1].value == 2
 
 
 def test_a_jobs_own_peak_memory_is_not_taken_for_a_namesakes(site):
@@ -249,10 +259,10 @@ def test_accounting_is_read_in_pieces_then_hourly_and_a_failure_loses_none_of_it
     assert site.cycle() == []
     assert len(windows) == 2
     site.fake.now_s += HOUR_S
-    for _ in range(9):
+    for _ in range(30):
         site.cycle()
     assert windows[0][1] == windows[1][0] == windows[2][0]
-    assert len(windows) == 8
+    assert len(windows) == 7 * 4 + 1
     assert windows[-1][1] == site.fake.now_s
     assert site.t4_speed("3") > 0.55
 
@@ -301,30 +311,33 @@ class TestPairs:
 
 class TestTrials:
     @pytest.fixture(autouse=True)
-    def _movable_jobs(self, site, settings):
+    def _running_jobs(self, site, settings):
         site.fake.jobs.clear()
-        for kind in "abc":
-            site.add(f"{kind}1", name=kind, on="a100")
-            site.add(f"{kind}2", name=kind, movable=kind != "c")
-            site.report(f"{kind}1", 6000)
-        site.add("silent", name="d", movable=True)
+        for name in ("a", "b", "fixed", "silent"):
+            site.add(name, name=name, on="a100", movable=name != "fixed")
+        for name in ("a", "b", "fixed"):
+            site.report(name, 6000)
         site.configure(enable=settings.enable)
 
     def trials(self, site, budget):
         site.configure(learning=Learning(trial_budget=budget))
         return {job.id: job.traits.trial_type for job in site.look().jobs if job.traits.trial_type}
 
-    def test_only_movable_jobs_that_report_are_tried_within_the_budget(self, site):
+    def test_only_movable_jobs_that_report_are_tried_within_the_budget_and_on_idle_gpus(self, site):
         assert self.trials(site, 0) == {}
-        assert self.trials(site, 0.125) == {"a2": "t4"}
-        assert self.trials(site, 0.5) == {"a2": "t4", "b2": "t4"}
+        assert self.trials(site, 0.125) == {"a": "t4"}
+        assert self.trials(site, 0.5) == {"a": "t4", "b": "t4"}
+        site.add("wide", on="t4", gpus=4)
+        assert self.trials(site, 0.5) == {}
 
     def test_a_trial_ends_with_its_measurement_or_its_time_and_is_not_repeated(self, site):
         self.trials(site, 0.5)
         site.cycle()
-        assert site.fake.jobs["a2"].steering.gpu_type == "t4"
-        site.fake.start("a2", "t4")
-        site.report("a2", 100, 30)
-        assert self.trials(site, 0.5) == {"b2": "t4"}
+        site.fake.schedule()
+        assert site.fake.used("t4") == 2
+        site.report("a", 100, 30, restarts=1)
+        assert self.trials(site, 0.5) == {"b": "t4"}
+        site.cycle()
         site.fake.now_s += HOUR_S
+        site.fake.start("b", "a100")
         assert self.trials(site, 0.5) == {}

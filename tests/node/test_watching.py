@@ -39,7 +39,7 @@ def bar(rate, **options):
 
 
 def rate_read(reports, lines, pattern=None):
-    reader = RateReader(pattern and re.compile(pattern), fairpack_job.Reporter())
+    reader = RateReader(pattern and re.compile(pattern), fairpack_job.Reporter("output"))
     for now_s, line in enumerate(lines):
         reader.read(line, now_s)
     reader.report()

@@ -1,14 +1,29 @@
 """What is believed, given what evidence."""
 
-import pytest
+import math
 
-from slurm_plugin.model.profile import MOST_SAMPLES, Evidence, Key, Sample, Setting, Source
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from slurm_plugin.model.job import NO_DIRECTIVES, NO_TRAITS
+from slurm_plugin.model.profile import (
+    LEAST_RATE,
+    MOST_RATE,
+    MOST_SAMPLES,
+    Evidence,
+    Key,
+    Sample,
+    Setting,
+    Source,
+)
 from slurm_plugin.model.settings import Profile
 from slurm_plugin.profiles import library as bounds
 from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.profiles.estimator import Estimator, Word
 from slurm_plugin.profiles.kinds import key_of
 from slurm_plugin.profiles.library import Library
+from slurm_plugin.profiles.traits import traits_of
 
 TYPES = {name: describe(name) for name in ("a100", "v100", "t4")}
 MINE = Key("lab-a", "ann", "bert")
@@ -92,6 +107,11 @@ def test_a_word_that_proves_true_still_speaks_for_unmeasured_types():
     assert found.speeds["v100"].source is Source.STATED
 
 
+def test_an_absurd_word_is_bounded():
+    word = Word((("a100", 1e-300), ("v100", 1e300), ("t4", 1e-300)), Source.STATED)
+    assert speeds(estimate(timed(a100=1, t4=1), word=word)) == {"a100": 0.001, "v100": 1, "t4": 0.001}
+
+
 def test_an_unseen_type_is_filled_in_from_the_profile_that_is_most_alike():
     alike = timed(MINE._replace(name="alike"), a100=10, v100=14, t4=9)
     unlike = timed(MINE._replace(name="unlike"), a100=10, v100=2, t4=1)
@@ -137,6 +157,29 @@ def test_the_cost_of_spreading_is_measured_and_replaces_the_sites_word():
     one, two = Sample("a100", 130, gpus=4, job="1"), Sample("a100", 100, gpus=4, nodes=2, job="2")
     assert estimate(Evidence(MINE, (two,)), site=site).spread_cost.value == 0.1
     assert estimate(Evidence(MINE, (one, two)), site=site).spread_cost.value == pytest.approx(0.3)
+
+
+SAMPLES = st.builds(
+    Sample,
+    gpu_type=st.sampled_from([*TYPES, "gone"]),
+    rate=st.sampled_from([LEAST_RATE, 1, 1.1, MOST_RATE]),
+    gpus=st.sampled_from([1, 2]),
+    nodes=st.sampled_from([1, 2]),
+    partner=st.sampled_from(["", "", "x"]),
+    source=st.sampled_from([*Source, Source.MEASURED]),
+    job=st.sampled_from("abcd"),
+    seconds=st.sampled_from([0, 1e15]),
+)
+
+
+@settings(max_examples=60, deadline=None, phases=[Phase.generate])
+@given(st.lists(SAMPLES, max_size=40), st.lists(SAMPLES, max_size=40))
+def test_whatever_a_user_hands_in_gives_finite_traits(samples, others):
+    found = estimate(Evidence(MINE, tuple(samples)), Evidence(MINE._replace(name="other"), tuple(others)))
+    traits = traits_of(found, NO_DIRECTIVES, NO_TRAITS, has_site_speeds=False)
+    assert all(0 < speed <= 1 for _, speed in traits.speeds)
+    assert all(math.isfinite(belief.error) for belief in found.speeds.values())
+    assert all(0 <= belief.value <= 1 for _, belief in found.kept)
 
 
 def test_a_cluster_of_one_type_has_one_speed():
