@@ -12,6 +12,7 @@ from slurm_plugin.cli import options
 from slurm_plugin.model.errors import FairpackError
 
 if TYPE_CHECKING:
+    from slurm_plugin.model.profile import Evidence
     from slurm_plugin.probe.running import Outcome
     from slurm_plugin.probe.stalls import Diagnosis
 
@@ -94,7 +95,6 @@ def profile(
     from slurm_plugin.probe.running import run_probe
     from slurm_plugin.probe.stalls import diagnose
     from slurm_plugin.probe.stock import stock_in
-    from slurm_plugin.profiles.exchange import hand_in
     from slurm_plugin.report.probing import diagnosis_page, trial_progress
     from slurm_plugin.slurm.hardware import read_hardware
     from slurm_plugin.slurm.own_jobs import OwnJobs
@@ -104,6 +104,8 @@ def profile(
         raise FairpackError("--stalls takes one GPU type, one count of GPUs and no partner.")
     if not stalls and (data or html_path):
         raise FairpackError("--data and --html need --stalls.")
+    if html_path and not html_path.parent.is_dir():
+        raise FairpackError(f"There is no folder {html_path.parent} for --html.")
     method = Method(measure_s, timeout_s, data, pattern, sbatch_options(sbatch)).checked()
     program = planning.program_of(command, name)
     beside = planning.program_of(partner, partner_name) if partner else None
@@ -120,18 +122,31 @@ def profile(
     options.warn(f"Jobs to run: {len(trials)}, with their logs in {probe}. Ctrl-C cancels them.")
     with trial_progress(trials) as show:
         outcome = run_probe(folder, OwnJobs(Runner(settings), probe), stalls, show)
+        diagnosis = diagnose(outcome.results, gpus[0]) if stalls and outcome.results else None
+        evidence = planning.evidence_of(outcome.results, probe, diagnosis.spread_cost if diagnosis else None)
+        is_stored = _store(settings.paths.publish, evidence, outcome)  # first, as the terminal may be gone
 
-    diagnosis = diagnose(outcome.results, gpus[0]) if stalls and outcome.results else None
     _print(outcome, diagnosis, output_format)
-    options.warn(*outcome.failures)
-    if evidence := planning.evidence_of(outcome.results, probe, diagnosis.spread_cost if diagnosis else None):
-        hand_in(settings.paths.publish, evidence)
-        options.warn(f"Stored. To use it, give your jobs the line `#FAIRPACK profile={program.name}`.")
+    options.warn(*["Interrupted."] * outcome.was_interrupted, *outcome.failures)
     if html_path and diagnosis:
         html_path.write_text(diagnosis_page(diagnosis, program.name), "utf-8")
+    if is_stored:
+        options.warn(f"Stored. To use it, give your jobs the line `#FAIRPACK profile={program.name}`.")
     if outcome.was_interrupted or outcome.failures:
         raise SystemExit(_INTERRUPTED if outcome.was_interrupted else 1)
     shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def _store(publish: Path, evidence: "list[Evidence]", outcome: "Outcome") -> bool:
+    from slurm_plugin.profiles.exchange import hand_in
+
+    try:
+        if evidence:
+            hand_in(publish, evidence)
+    except FairpackError as error:
+        outcome.failures.append(f"The result is not stored. {error}")
+        return False
+    return bool(evidence)
 
 
 def _print(outcome: "Outcome", diagnosis: "Diagnosis | None", output_format: str) -> None:

@@ -42,8 +42,9 @@ def cheapest_within(quotes: Sequence[Quote], deadline_s: float | None) -> Quote 
 def ways_for_model(wishes: Wishes, machines: Sequence[Machine], counts: Sequence[int]) -> list[Way]:
     """The planner's best layout for each machine and count, in optimizer steps a second."""
     offers = [(machine.offer, machine.network_gbit) for machine in machines]
+    counts = counts or _USUAL_COUNTS
     ways, refusals = [], []
-    for gpus in counts or _USUAL_COUNTS:
+    for gpus in counts:
         try:
             found = best_choices(wishes, gpus, offers)
         except FairpackError as error:  # most often, the batch does not divide among so many
@@ -55,14 +56,12 @@ def ways_for_model(wishes: Wishes, machines: Sequence[Machine], counts: Sequence
                 ways.append(
                     Way(machine, gpus, nodes, 1 / choice.step_s, Source.PLANNER, describe_choice(choice))
                 )
+    if len(refusals) == len(counts):
+        raise refusals[0]
     if not ways:
-        raise (
-            refusals[0]
-            if len(refusals) == len(counts or _USUAL_COUNTS)
-            else FairpackError(
-                "The model fits on none of these GPUs, in any of these counts. "
-                "`fairpack-sbatch --fp-explain` names the smallest change that would let it."
-            )
+        raise FairpackError(
+            "The model fits on none of these GPUs, in any of these counts. "
+            "`fairpack-sbatch --fp-explain` names the smallest change that would let it."
         )
     return ways
 
@@ -96,6 +95,7 @@ def rate_in(profile: Estimate, setting: Setting) -> tuple[float, str] | None:
     if not rates:
         speed, source = _speed(profile, setting.gpu_type)
         return (speed, source) if speed and setting.gpus == 1 else None
+    # Without a spread cost, a timing on one node says nothing of several.
     spread = 1 + profile.spread_cost.value if profile.spread_cost else None
     known = [s for s in rates if s.gpus == setting.gpus and (spread or (s.nodes > 1) >= (setting.nodes > 1))]
     if not known:
@@ -105,9 +105,8 @@ def rate_in(profile: Estimate, setting: Setting) -> tuple[float, str] | None:
     if not (speed and near_speed):
         return None
     placement = (spread or 1) ** ((near.nodes > 1) - (setting.nodes > 1))
-    return rates[
-        near
-    ].value * speed / near_speed * placement, "scaled" if source is Source.MEASURED else source
+    rate = rates[near].value * speed / near_speed * placement
+    return rate, "scaled" if source is Source.MEASURED else source
 
 
 def _settings(profile: Estimate, machine: Machine, counts: Sequence[int]) -> Iterator[Setting]:

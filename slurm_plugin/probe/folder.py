@@ -99,17 +99,17 @@ class Folder:
         return self.script(trial).with_suffix(".log")
 
     def result(self, timing: Timing) -> Result | None:
-        try:
-            found = json.loads(self._file(timing, "result").read_text())
-        except FileNotFoundError:
+        if not self.has(path := self._file(timing, "result")):
             return None
+        found = json.loads(path.read_text())
         return Result(tuple(Pace(**pace) for pace in found["paces"]), found["is_cache_as_asked"])
 
     def failure(self, timing: Timing) -> str | None:
-        try:
-            return self._file(timing, "failure").read_text()
-        except FileNotFoundError:
-            return None
+        return path.read_text() if self.has(path := self._file(timing, "failure")) else None
+
+    def has(self, path: Path) -> bool:
+        """By listing the folder: asked for by name, NFS may go on saying that a new file is missing."""
+        return path in self.path.iterdir()
 
     def _file(self, timing: Timing, suffix: str) -> Path:
         return self.path / f"timing-{self._timings.index(timing) + 1}.{suffix}"

@@ -84,7 +84,7 @@ def _follow(
 def _why_not_timed(trial: Trial, folder: Folder) -> str | None:
     for timing in trial.timings:
         if not folder.result(timing):
-            if not folder.log(trial).exists():
+            if not folder.has(folder.log(trial)):
                 return "its job was cancelled, or its node cannot write in this folder"
             return f"{folder.failure(timing) or 'its job ended early'}. See {folder.log(trial)}"
     return None

@@ -10,8 +10,7 @@ from slurm_plugin.probe.running import Outcome
 from slurm_plugin.probe.stalls import DIFFERENCES, Cause, Diagnosis
 from slurm_plugin.probe.trials import Data, Result, Timing, Trial
 from slurm_plugin.report.page import render
-from slurm_plugin.report.replay import Sheet
-from slurm_plugin.report.tables import print_table
+from slurm_plugin.report.tables import Sheet, print_table
 from slurm_plugin.report.text import printable
 
 _BAR_CELLS = 30
@@ -131,7 +130,8 @@ def probe_json(outcome: Outcome, diagnosis: Diagnosis | None) -> dict[str, objec
 
 def verdict(diagnosis: Diagnosis) -> str:
     if cause := diagnosis.largest:
-        return f"The largest stall is {cause}. {_REMEDIES[cause]}"
+        measured = "" if len(diagnosis.stalls) == len(Cause) else " that was measured"
+        return f"The largest stall{measured} is {cause}. {_REMEDIES[cause]}"
     return "None of the stalls that were measured is worth mending."
 
 

@@ -170,7 +170,7 @@ def test_a_warning_passes_torchrun_and_both_workers_save_before_the_job_ends(clu
 
 def diagnosis(cluster, torch_prefix, loading_s):
     install(cluster)
-    options = "--stalls --types a100 --data /opt/fairpack/docs --measure 3s --format json"
+    options = "--stalls --types a100 --data /opt/fairpack/docs --measure 3s --timeout 10m --format json"
     command = f"{torch_prefix}/bin/python {TRAINING}/with_stalls.py {loading_s}"
     # In the background, since on a loaded machine it may outlast one command's time.
     probe = (

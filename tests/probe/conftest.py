@@ -20,7 +20,7 @@ TABLE = Table(
 
 
 class Commands:
-    """On a cluster whose hardware is known, and whose Slurm cannot be run."""
+    """On a cluster whose hardware is known, and whose Slurm has only the commands that a test gives it."""
 
     def __init__(self, home):
         self.home = home
@@ -29,6 +29,11 @@ class Commands:
     def settings(self, text):
         paths = f'[paths]\npublish = "{self.home}"\nslurm_bin = "{self.home}"\n'
         (self.home / "fairpack.toml").write_text(paths + text)
+
+    def stand_ins(self, **code_by_command):
+        for name, code in code_by_command.items():
+            (self.home / name).write_text(f"#!/bin/sh\n{code}\n")
+            (self.home / name).chmod(0o755)
 
     def run(self, line, *words):
         return CliRunner().invoke(main, [*line.split(), *words], catch_exceptions=False)

@@ -109,3 +109,13 @@ def test_a_model_gets_the_layouts_that_fit_and_feels_an_instances_network(fairpa
 )
 def test_a_bad_question_is_refused_with_its_cause(fairpack, line, cause):
     assert cause in fairpack.error(f"advise {line}")
+
+
+@pytest.mark.parametrize(("flags", "a100"), [("(null)", 5), ("CALCULATE_RUNNING,MAX_TRES", 4)])
+def test_without_prices_slurms_weights_are_combined_as_slurm_does(fairpack, flags, a100):
+    fairpack.settings("")
+    weights = "TRES=cpu=8 TRESBillingWeights=CPU=1,Mem=0.25G,GRES/gpu=1,GRES/gpu:A100=4.0"
+    replies = f"SLURM_VERSION = 24.11.5\nPriorityFlags = {flags}\nPartitionName=gpu Default=YES {weights}"
+    fairpack.stand_ins(scontrol=f"echo '{replies}'")
+    found = ranked(fairpack.json("advise stated"), "cost_per_hour")
+    assert sorted(found) == [("a100", 1, a100), ("h100", 1, 1), ("t4", 1, 1)]

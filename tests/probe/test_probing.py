@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from slurm_plugin.probe.stalls import diagnose
@@ -118,12 +120,16 @@ def test_a_bad_request_is_refused_before_anything_is_written(fairpack, line, cau
 
 
 def test_a_submission_that_slurm_did_not_confirm_is_cancelled_by_name(fairpack):
-    for name, code in {
-        "sbatch": "echo Socket timed out >&2; exit 1",
-        "scancel": 'echo "$@" > cancelled',
-    }.items():
-        (fairpack.home / name).write_text(f"#!/bin/sh\n{code}\n")
-        (fairpack.home / name).chmod(0o755)
+    fairpack.stand_ins(sbatch="echo Socket timed out >&2; exit 1", scancel='echo "$@" > cancelled')
     assert "timed out" in fairpack.error("profile x.py")
     [folder] = fairpack.home.glob("fairpack-profile-*")
     assert f"--name={folder.name}" in (fairpack.home / "cancelled").read_text()
+
+
+def test_a_result_that_cannot_be_stored_is_still_shown(fairpack):
+    result = {"paces": [{"step_s": 0.5, "noise_s": 0, "rate": 2, "seconds": 30}], "is_cache_as_asked": True}
+    finish = f"echo '{json.dumps(result)}' > $(echo fairpack-profile-*)/timing-1.result; echo '7;north'"
+    fairpack.stand_ins(sbatch=finish, squeue="", scancel="")
+    shown = fairpack.run("profile --types t4 x.py")
+    assert (shown.exit_code, "500.0 ms" in shown.stdout) == (1, True)
+    assert "The result is not stored" in shown.stderr
