@@ -66,7 +66,7 @@ def task_prolog() -> None:
 @node.command()
 @_unchecked_settings_option
 def epilog(settings_path: Path | None) -> None:
-    """For Slurm's Epilog: stop what no job needs any longer, whatever the settings. It never fails."""
+    """For Slurm's Epilog: stop what no job needs. It never fails, and works without settings."""
     records.start_logging()
     with _harmless("Stopping MPS"):
         mps.stop(os.environ, records.MPS_FOLDER)
@@ -97,7 +97,7 @@ def watch(settings_path: Path | None, while_jobs: bool) -> None:
 
 @node.command()
 def stop() -> None:
-    """Stop the bandwidth watcher, and remove any traffic rules of fairpack's."""
+    """Stop the bandwidth watcher, and remove its traffic rules."""
     records.start_logging()
     watcher.stop()
     say(watcher.status())
@@ -105,7 +105,7 @@ def stop() -> None:
 
 @node.command()
 def status() -> None:
-    """Whether the link is rationed and why, and the end of this node's log."""
+    """Whether the link is rationed, and why. The end of this node's log follows."""
     say(watcher.status())
     if lines := records.last_log_lines(LOG_LINES):
         for line in ["", f"From {records.LOG}:", *lines]:

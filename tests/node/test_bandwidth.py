@@ -134,9 +134,13 @@ def test_the_favoured_task_gets_its_share_and_the_other_borrows_what_is_unused(n
     node.network.stop(first)
     assert ration({"1": 0.8, "2": 0.2}, 1) == ["job 2"]
     assert node.network.run(0, "tc filter show dev eth0").count("flowid") == 1
-    assert int(
-        re.search(r"fa17:3 [\s\S]*?borrowed: (\d+)", node.network.run(0, "tc -s class show dev eth0"))[1]
-    )
+
+    def packets_borrowed():
+        classes = node.network.run(0, "tc -s class show dev eth0")
+        return int(re.search(r"fa17:3 [\s\S]*?borrowed: (\d+)", classes)[1])
+
+    before = packets_borrowed()
+    wait_until(lambda: packets_borrowed() > before + 200)
 
 
 def test_only_jobs_own_connections_enter_a_class(node, ration, tmp_path):
@@ -147,8 +151,7 @@ def test_only_jobs_own_connections_enter_a_class(node, ration, tmp_path):
     node.network.start(0, srun, "-c", flood, job=1)
     node.network.start(0, "setpriv", "--reuid=65534", "bash", "-c", named)
     node.flood()
-    all_sending = lambda: len(re.findall(r"bytes_acked:\d{7}", node.network.run(0, "ss -ti"))) == 3  # noqa: E731
-    wait_until(all_sending)
+    wait_until(lambda: len(re.findall(r"bytes_acked:\d{7}", node.network.run(0, "ss -ti"))) == 3)
     node.flood(job=1, role="anything")
     node.flood(job=2, role="server")
     assert ration({"1": 0.9, "2": 0.1}, 2) == ["job 1", "job 2's server"]
@@ -183,7 +186,7 @@ def test_prolog_starts_one_watcher_and_the_last_epilog_ends_it(node):
     node.fairpack("epilog", 2)
     node.await_log("has stopped")
     assert node.qdiscs() == BARE
-    assert node.fairpack("status").count("The watcher has started") <= 1
+    assert (node.folder / "run/node.log").read_text().count("The watcher has started") == 1
 
 
 @pytest.mark.parametrize("verb", ["epilog", "stop"])
