@@ -1,6 +1,9 @@
-"""A cautious guess at the speeds of two jobs on one GPU, for pairs that nobody has measured."""
+"""A cautious guess at the speeds of two jobs on one GPU, for pairs that nobody has measured.
 
-_CAUTION = 0.85
+`make bench ONLY=gpu_pairs` gives its error.
+"""
+
+_CAUTION = 0.85  # for switching between the jobs, and for what utilisation does not show
 
 
 def estimate_kept(utilisation: float, partner_utilisation: float) -> float:
