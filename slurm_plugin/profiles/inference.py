@@ -70,13 +70,15 @@ class Speeds:
             return None
         mean = self.catalogue.mean.copy()
         given = np.log([speeds[gpu_type] for gpu_type in self.types if speeds.get(gpu_type, 0) > 0])
+        given = given.clip(min=given.max() + np.log(_LEAST_SPEED))
         mean[is_given] = given - given.mean() + mean[is_given].mean()
         variances = np.where(is_given, _WORD_SD[source] ** 2, np.diag(self.catalogue.covariance))
         return Guess(mean, np.diag(variances), source, _WORD_ODDS)
 
     def timings(self, samples: Sequence[Sample]) -> Timings | None:
         """None if they compare no two types."""
-        parts, sources = [], {}
+        parts = []
+        sources: dict[str, Source] = {}
         for source in TIMED:
             if useful := self._comparable([s for s in samples if s.source is source and not s.partner]):
                 parts.append([self._likelihood(useful, *quirk) for quirk in _QUIRKS])
@@ -160,4 +162,4 @@ def _posteriors(means: Array, covariances: Array, timings: Timings) -> tuple[Arr
 
 def _same(labels: Sequence[object]) -> Array:
     numbers = np.array([labels.index(label) for label in labels])
-    return np.equal.outer(numbers, numbers).astype(float)
+    return np.asarray(np.equal.outer(numbers, numbers), dtype=float)

@@ -1,10 +1,12 @@
-"""A simulated cluster whose jobs report their progress, with the faults of real reports."""
+"""A simulated cluster whose jobs report their progress, with the faults of real reports.
+
+Each account is one user.
+"""
 
 import random
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from zlib import crc32
 
 from slurm_plugin.controller.learning import News
 from slurm_plugin.model.cluster import Snapshot
@@ -44,6 +46,7 @@ class ReportingCluster(SimulatedCluster):
         self._reporting, self._chance = reporting, random.Random(reporting.seed)
         if reporting.hides_speeds and reporting.knows_cards:
             self._gpu_types = {u: replace(t, speed=describe(u).speed) for u, t in self._gpu_types.items()}
+        self._scripts = {profile: f"model{n}.sh" for n, profile in enumerate(sorted(slurm.scenario.speeds))}
         self._disguises: dict[str, tuple[Job, Job]] = {}
         self._last: dict[str, tuple[Progress, float]] = {}  # with the true work behind it
 
@@ -66,23 +69,22 @@ class ReportingCluster(SimulatedCluster):
         return News(list(filter(None, map(self._report, self._slurm.running.values()))))
 
     def _as_submitted(self, job: Job) -> Job:
-        """An account is one user. Its jobs give only a name, and the types that they can run on."""
         if job.id not in self._disguises or self._disguises[job.id][0] is not job:
-            shown = replace(job, user=job.account)
-            if self._reporting.hides_speeds:
-                spec = (self._slurm.running.get(job.id) or self._slurm.pending[job.id]).spec
-                usable = self._slurm.usable_types(spec)
-                says = job.directives._replace(
-                    profile=None,
-                    speeds=tuple(self._stated(spec).items()),
-                    types=usable if len(usable) < len(self._gpu_types) else (),
-                    spread_cost=None,
-                )
-                script = f"{crc32(spec.profile.encode()):b}".translate(_AS_LETTERS)
-                name = f"{script if self._reporting.names_differ else 'train'}-seed{job.id}"
-                shown = replace(shown, name=name, directives=says, traits=NO_TRAITS)
-            self._disguises[job.id] = job, shown
+            shown = self._without_speeds(job) if self._reporting.hides_speeds else job
+            self._disguises[job.id] = job, replace(shown, user=job.account)
         return self._disguises[job.id][1]
+
+    def _without_speeds(self, job: Job) -> Job:
+        """It gives only a job name, and the types that it can run on."""
+        record = self._slurm.running.get(job.id) or self._slurm.pending[job.id]
+        says = job.directives._replace(
+            profile=None,
+            speeds=tuple(self._stated(record.spec).items()),
+            types=record.types if len(record.types) < len(self._gpu_types) else (),
+            spread_cost=None,
+        )
+        script = self._scripts[record.spec.profile] if self._reporting.names_differ else "train"
+        return replace(job, name=f"{script}-seed{record.number}", directives=says, traits=NO_TRAITS)
 
     def _stated(self, spec: JobSpec) -> Mapping[str, float]:
         return self._reporting.stated.get(spec.account, {}).get(spec.profile, {})
@@ -111,9 +113,6 @@ class ReportingCluster(SimulatedCluster):
         )
         self._last[spec.id] = report, done_s
         return report
-
-
-_AS_LETTERS = str.maketrans("01", "ab")
 
 
 @lru_cache(maxsize=8192)

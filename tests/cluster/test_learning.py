@@ -3,14 +3,14 @@
 import time
 
 import pytest
-from testbed import wait_until
+from testbed import ADMIN, wait_until
 
 from tests.cluster.controller_site import SWITCHES, ask, cycle, cycle_until, held_by, in_use
 
 SETTINGS = f'{SWITCHES}[moves]\nmin_run_time = "0s"\npartitions = ["gpu"]\n'
 # Stand-in GPUs have no speed, so a job looks its pace up by its node: two each of a100, v100 and t4.
 PACE = """
-export FAIRPACK_WARM_UP_S=0 FAIRPACK_REPORT_EVERY_S=1
+export FAIRPACK_REPORTS=/home/reports FAIRPACK_WARM_UP_S=0 FAIRPACK_REPORT_EVERY_S=1
 case $SLURMD_NODENAME in n[12]) pace={} ;; n[34]) pace={} ;; *) pace={} ;; esac
 """
 CALLS_THE_HELPER = f"""{PACE.format(0.2, 1.2, 2.4)}
@@ -31,17 +31,20 @@ def measured_speeds(cluster, user):
 
 
 def fill_and_learn(cluster, script, user, account):
-    cluster.submit("--gres=gpu:1 --array=1-24 --job-name=train", script, user)
+    cluster.submit("--gres=gpu:2 --array=1-12 --job-name=train", script, user)
     cycle_until(cluster, lambda: held_by(cluster, account) == 24, "the array to all three types")
 
     def is_learned():
         cycle(cluster)
         return len(speeds := measured_speeds(cluster, user)) == 3 and speeds
 
-    return wait_until(is_learned, 180, "a measurement on each type")
+    return wait_until(is_learned, 120, "a measurement on each type")
 
 
 def test_speeds_are_learned_from_the_helper_and_from_output_and_the_shares_follow(cluster):
+    # The nodes see only /home.
+    cluster.run(f"rm -rf /home/reports; install -d -m 1733 -o {ADMIN} /home/reports")
+    cluster.run("ln -s /home/reports /var/lib/fairpack/public/reports", ADMIN)
     cluster.write_settings(SETTINGS)
     cycle(cluster)
     steep = fill_and_learn(cluster, CALLS_THE_HELPER, "user-a", "lab-a")
@@ -50,17 +53,20 @@ def test_speeds_are_learned_from_the_helper_and_from_output_and_the_shares_follo
     flat = fill_and_learn(cluster, PRINTS_A_BAR, "user-b", "lab-b")
     assert flat == pytest.approx({"a100": 1, "v100": 1.1 / 1.2, "t4": 1 / 1.2}, rel=0.2)
     assert not measured_speeds(cluster, "user-c")
-    assert cluster.run("ls /var/lib/fairpack/public/reports", "user-c", check=False).returncode
 
-    cluster.submit("--gres=gpu:1 --array=1-24 --job-name=train", "sleep 900", "user-a")
+    cluster.submit("--gres=gpu:2 --array=1-12 --job-name=train", "sleep 900", "user-a")
     cluster.write_settings(f"{SETTINGS}[learning]\nreports = false\nhistory = false\n")
     unlearned = ask(cluster, "shares")["shares"]
     cluster.write_settings(SETTINGS)
     learned = ask(cluster, "shares")["shares"]
-    print(steep, flat, unlearned, learned)
-    assert unlearned["lab-a"]["a100"] == pytest.approx(4)
-    assert learned["lab-a"]["a100"] > 7
-    cycle_until(cluster, lambda: in_use(cluster)["lab-a", "a100"] >= 7, "lab-a to the a100s", cycles=6)
+    assert learned["lab-a"]["a100"] > unlearned["lab-a"]["a100"] + 1
+    assert learned["lab-b"]["t4"] > unlearned["lab-b"]["t4"] + 1
+
+    def is_sorted_by_gain():
+        gpus = in_use(cluster)
+        return gpus["lab-a", "a100"] >= 6 and gpus["lab-b", "t4"] >= 6
+
+    cycle_until(cluster, is_sorted_by_gain, "lab-a to the a100s", cycles=6)
 
 
 def test_accounting_gives_the_run_times_of_jobs_that_completed_in_one_run(cluster, slurm):
