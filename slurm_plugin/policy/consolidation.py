@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from statistics import fmean, pstdev
 
@@ -41,6 +41,7 @@ class Consolidation:
         self._snapshot, self._memory, self._rules = snapshot, memory, settings.consolidation
         self._is_on = settings.enable.can_consolidate
         self._tightest: dict[tuple[Request, str], Tier] = {}
+        self._large: dict[tuple[Request, str], list[frozenset[str]]] = {}
 
     def minds(self, job: Job) -> bool:
         if not self._is_on or job.id in self._memory.stalled:
@@ -69,7 +70,8 @@ class Consolidation:
     def deadlines_s(self, candidate: Candidate, option: Option) -> Iterator[tuple[Tier, float]]:
         """Each tier that the job holds out for, and until when."""
         job, until_s = candidate.job, candidate.job.eligible_s
-        tiers = [t for t in Tier if t >= self.tightest(job, option) and (t is not Tier.RACK or self._racks)]
+        tightest = self.tightest(job, option)
+        tiers = [tier for tier in Tier if tier >= tightest and (tier is not Tier.RACK or self._racks)]
         for tier, looser in pairwise(tiers):
             loss_s = (self.slowdown(job, looser) - self.slowdown(job, tier)) * candidate.run_s / option.speed
             timer_s = min(self._tuned_timer_s(tier, job), WORTH * loss_s, self._rules.max_wait_s)
@@ -88,6 +90,8 @@ class Consolidation:
     def find(
         self, room: Room, candidate: Candidate, option: Option, nodes: Collection[str]
     ) -> Placement | None:
+        if room.count(option.gpu_type) < option.gpus:
+            return None
         tiers = range(self.tightest(candidate.job, option), self.loosest(candidate, option) + 1)
         return next(
             filter(None, (self._find(room, candidate.job, option, nodes, Tier(t)) for t in tiers)), None
@@ -96,23 +100,14 @@ class Consolidation:
     def place(self, room: Room, candidate: Candidate, option: Option, planned: Placement | None) -> Place:
         """What keeps Slurm to the planned tier, or else to the loosest that the job would take."""
         tier = self.tier_of(planned) if planned else self.loosest(candidate, option)
-        if tier is Tier.MACHINE:
-            return Place(max_nodes=1)
-        if tier is Tier.ANY or not (rack := self.rack_for(room, candidate.job, option, planned)):
-            return ANYWHERE
-        return Place(rack)
-
-    def rack_for(
-        self, room: Room, job: Job, option: Option, planned: Placement | None
-    ) -> frozenset[str] | None:
-        """A waiting job keeps the rack that it has, so that it is not edited in every cycle."""
-        racks = [rack & option.nodes for rack in self._racks]
+        if tier is not Tier.RACK:
+            return Place(max_nodes=1) if tier is Tier.MACHINE else ANYWHERE
+        racks, present = self._large_racks(candidate.job.request, option), candidate.job.steering.place
         if planned:
-            return next(rack for rack in racks if planned[0].node in rack)
-        able = [rack for rack in racks if self._empty_room.find(job.request, option.gpu_type, rack)]
-        if job.steering.place.only_nodes in able:
-            return job.steering.place.only_nodes
-        return max(able, key=lambda rack: _free_gpus(room, option, rack), default=None)
+            return Place(next((rack for rack in racks if planned[0].node in rack), None))
+        if present.only_nodes in racks:  # It is not edited in every cycle.
+            return Place(present.only_nodes)
+        return Place(max(racks, key=lambda rack: _free_gpus(room, option, rack), default=None))
 
     def with_new_waits(self) -> Memory:
         """The memory, with the waits of the jobs that have started since the last cycle."""
@@ -124,9 +119,16 @@ class Consolidation:
                 waits_s[key] = (*waits_s.get(key, ()), max(job.start_s - job.eligible_s, 0))[-RECENT_WAITS:]
         return replace(self._memory, waits_s=waits_s)
 
+    def _large_racks(self, request: Request, option: Option) -> list[frozenset[str]]:
+        """The nodes that it may use in each rack that could hold it."""
+        key = request, option.gpu_type
+        if key not in self._large:
+            racks = (rack & option.nodes for rack in self._racks)
+            self._large[key] = [rack for rack in racks if self._empty_room.find(*key, rack)]
+        return self._large[key]
+
     def _tuned_timer_s(self, tier: Tier, job: Job) -> float:
-        waits_s = self._memory.waits_s.get(_key(tier, job), ())
-        return fmean(waits_s) + 2 * pstdev(waits_s) if len(waits_s) > 1 else math.inf
+        return _mean_and_two_deviations(self._memory.waits_s.get(_key(tier, job), ()))
 
     def _find(
         self, room: Room, job: Job, option: Option, nodes: Collection[str], tier: Tier
@@ -153,6 +155,11 @@ class Consolidation:
     @cached_property
     def _empty_room(self) -> Room:
         return Room(self._snapshot.nodes, empty=True)
+
+
+@lru_cache(maxsize=256)
+def _mean_and_two_deviations(waits_s: tuple[float, ...]) -> float:
+    return fmean(waits_s) + 2 * pstdev(waits_s) if len(waits_s) > 1 else math.inf
 
 
 def _free_gpus(room: Room, option: Option, rack: frozenset[str]) -> int:

@@ -8,7 +8,6 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import partners
 from slurm_plugin.model.plan import Memory, Plan, Standing
 from slurm_plugin.model.settings import Enable, Settings
-from slurm_plugin.policy import packing
 from slurm_plugin.policy.admission import admit, line_up
 from slurm_plugin.policy.changes import changes
 from slurm_plugin.policy.consolidation import Consolidation
@@ -69,11 +68,10 @@ def _schedule(
         split_pairs(schedule)
     queues = Queues(schedule)
     admit(schedule, queues)
-    packed = packing.FIRST and settings.enable.can_pack and pack(schedule, queues)
+    packed = settings.enable.can_pack and pack(schedule, queues)
     make_room(schedule, queues)
-    packed = packed or (not packing.FIRST and settings.enable.can_pack and pack(schedule, queues))
     if packed or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
-        admit(schedule, queues)  # onto what the moves left free
+        admit(schedule, queues)  # onto what packing and the moves left free
     line_up(schedule, queues)
     return schedule, queues
 

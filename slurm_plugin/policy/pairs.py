@@ -16,6 +16,7 @@ def keep_seats(schedule: Schedule) -> None:
         if seat and option and (host := leaving.get(seat.partner_id)) and host.holdings:
             part = schedule.room.holding(job.request, option.gpu_type, host.holdings[0].node, 1)
             schedule.start(Turn(candidate, option, Step.START, seat=seat), (part,))
+            schedule.keep_still({part.node})
 
 
 def split_pairs(schedule: Schedule) -> None:

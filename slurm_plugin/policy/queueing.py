@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from slurm_plugin.model.job import Job
+from slurm_plugin.policy.compatibility import may_share
 from slurm_plugin.policy.consolidation import Tier
 from slurm_plugin.policy.costs import Costs, fallback_cost
 from slurm_plugin.policy.demand import Candidate
@@ -21,7 +22,7 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 LEAST_SPEEDUP = 1.3
 LEAST_REPAYMENT = 10
 SLOWED_WEIGHT = 0.5
-LEAST_SPEEDUP_TO_PART = 1.3  # from a partner: a third restart may soon pair it again
+LEAST_SPEEDUP_TO_PART = 1.7  # from a partner, while other jobs wait to share: it might soon be paired again
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 
@@ -43,6 +44,9 @@ class Queues:
         self._queues: dict[Slot, list[tuple[Rank, float, str, Candidate, Option]]] = defaultdict(list)
         self._lowest_speeds: dict[str, float] = {}
         self.has_movers = False
+        self._sharers_wait = bool(schedule.sharing) and any(
+            may_share(candidate.job, schedule.settings) for candidate in schedule.demand.waiting
+        )
         self._enqueue_waiting()
         for candidate in schedule.requeueable:
             self._enqueue_for_faster_types(candidate)
@@ -54,11 +58,12 @@ class Queues:
 
     def in_turn(self, open_types: Collection[str]) -> Iterator[Bid]:
         """Jobs without a turn, cheapest first as the schedule fills. The caller may close types meanwhile."""
+        turns, still = self._schedule.turns, self._schedule.still
         heads = [(-math.inf, slot, 0) for slot in sorted(self._queues) if slot[1] in open_types]
         while heads and open_types:
             known_cost, slot, place = heapq.heappop(heads)
             queue = self._queues[slot]
-            while place < len(queue) and queue[place][2] in self._schedule.turns:
+            while place < len(queue) and (queue[place][2] in turns or queue[place][2] in still):
                 place += 1
             if place == len(queue) or slot[1] not in open_types:
                 continue
@@ -100,7 +105,8 @@ class Queues:
             if trial is not current_option(candidate):
                 self._queues[job.account, trial.gpu_type].append((LAST, TRIAL_COST, job.id, candidate, trial))
             return
-        least_speed = speed * (LEAST_SPEEDUP_TO_PART if job.id in self._schedule.sharing else LEAST_SPEEDUP)
+        would_pair_again = job.id in self._schedule.sharing and self._sharers_wait
+        least_speed = speed * (LEAST_SPEEDUP_TO_PART if would_pair_again else LEAST_SPEEDUP)
         if least_speed > menu.fastest_speed:
             return
         left_s, restart_s = self.costs.left_s(candidate), self._schedule.settings.moves.restart_cost_s

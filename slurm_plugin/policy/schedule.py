@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ class Schedule:
         for candidate in demand.running:
             self._charge(candidate, candidate.job.holdings, 1)
         self.requeueable = [c for c in demand.running if c.movable and self._may_be_requeued(c)]
+        self.still: set[str] = set()  # running jobs that no longer bid for other GPUs
 
     def lasting_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
         """Those on which its time limit would end before the site's next reservation, such as maintenance."""
@@ -133,6 +134,8 @@ class Schedule:
         if candidate.job.id in self.placements:
             held = self.placements.pop(candidate.job.id)
             del self.turns[candidate.job.id]
+        elif held and candidate.job.id in self.sharing:  # Its partner now has no slowdown to get away from.
+            self.still.add(self.sharing[candidate.job.id].partner.id)
         self.room.give_back(held)
         self._charge(candidate, held, -1)
 
@@ -140,6 +143,11 @@ class Schedule:
         """Undo the stop of a running job."""
         self.room.take(candidate.job.holdings)
         self._charge(candidate, candidate.job.holdings, 1)
+
+    def keep_still(self, nodes: Collection[str]) -> None:
+        """While a pair forms on a node, a GPU that freed there could catch one of the two."""
+        self.still |= {c.job.id for c in self.requeueable if any(h.node in nodes for h in c.job.holdings)}
+        self.requeueable = [c for c in self.requeueable if c.job.id not in self.still]
 
     def speed(self, candidate: Candidate) -> float:
         """Of a job that may be requeued, as it runs now."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from slurm_plugin.controller.cycle import CycleResult
+from slurm_plugin.model.job import partners
 from slurm_plugin.sim.scenario import Scenario
 
 DAY_S = 86400
@@ -25,6 +26,7 @@ class Adherence:
     """Watches the cycles of a simulation. Throughput is in GPUs of each job's fastest type."""
 
     def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._profiles = scenario, {job.id: job.profile for job in scenario.jobs}
         types = {node.gpu_type for node in scenario.nodes}
         self._speeds: dict[str, dict[str, float]] = {}
         for job in scenario.jobs:
@@ -43,9 +45,15 @@ class Adherence:
     def watch(self, cycle: CycleResult) -> None:
         self._add_until(cycle.snapshot.now_s)
         received: dict[str, float] = defaultdict(float)
+        others = partners(cycle.snapshot.jobs)
         for job in cycle.snapshot.jobs:
             for part in job.holdings:
-                received[job.account] += part.gpus * self._speeds[job.id][part.gpu_type]
+                speed = self._speeds[job.id][part.gpu_type]
+                if partner := others.get(job.id):
+                    speed *= self._scenario.speed_kept(
+                        part.gpu_type, self._profiles[job.id], self._profiles[partner.id]
+                    )
+                received[job.account] += part.gpus * speed
         entitled: dict[str, float] = defaultdict(float)
         for standing in cycle.plan.standings:
             entitled[standing.account] += standing.throughput

@@ -69,6 +69,9 @@ class Scenario:
     links: Links = Links()
     buckets: tuple[Bucket, ...] = ()
 
+    def speed_kept(self, gpu_type: str, profile: str, partner_profile: str) -> float:
+        return self.pair_speeds.get(gpu_type, {}).get(profile, {}).get(partner_profile, 0.0)
+
 
 @dataclass(frozen=True, slots=True)
 class Timing:

@@ -115,8 +115,7 @@ class Slurmctld:
         speed = self.scenario.speeds[profile][record.ran_on]
         speed *= self.network.speed_kept(record) * self.buckets.speed_kept(record)
         if record.partner:
-            beside = self.scenario.pair_speeds.get(record.ran_on, {}).get(profile, {})
-            speed *= beside.get(record.partner.spec.profile, 0.0)
+            speed *= self.scenario.speed_kept(record.ran_on, profile, record.partner.spec.profile)
         return speed
 
     def work_done_s(self, record: Record) -> float:
@@ -135,7 +134,7 @@ class Slurmctld:
             tuple(record.nodes),
             record.ran_on,
             restart=record.restarts > 0 and record.stretch_s == record.start_s,
-            partner_id=record.partner.spec.id if record.partner else "",
+            partner_id=record.partner.spec.id if record.partner and self.now_s > record.stretch_s else "",
         )
 
     def _do_work(self, record: Record) -> None:

@@ -18,11 +18,14 @@ from unittest import mock
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy import migration
 from slurm_plugin.sim.adherence import Adherence
+from slurm_plugin.sim.reports import Reporting
 from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
-from slurm_plugin.sim.simulation import Setup, simulate
+from slurm_plugin.sim.simulation import Setup, simulate, with_packing
 from tests.benchmarks import other_workloads
 
 MOST_CPU_S = 30
+MOST_PACKING_LOSS = 0.03
+PAIR_ERROR = 0.15
 
 
 class Trial(NamedTuple):
@@ -30,6 +33,7 @@ class Trial(NamedTuple):
     target: float | None = None
     workloads: str = "suite"
     variant: str = ""
+    without_packing: str = ""  # the same trial with no packing; empty if this one has none
 
 
 TRIALS = {
@@ -45,6 +49,11 @@ TRIALS = {
     "non-cooperative-none": Trial(0, variant="non-cooperative"),
     "non-cooperative-all": Trial(1, variant="non-cooperative"),
     "no-matching-all": Trial(1, variant="no matching"),
+    "packing-all": Trial(1, 1.75, without_packing="all"),
+    "packing-none": Trial(0, without_packing="none"),
+    "packing-other-all": Trial(1, 1.36, "other", without_packing="other-all"),
+    "packing-wrong-pairs": Trial(1, variant="wrong pairs", without_packing="all"),
+    "packing-wrong-pairs-reported": Trial(1, variant="wrong pairs, reported", without_packing="all"),
 }
 
 
@@ -58,13 +67,26 @@ def first_that_will_do(costs):
             yield row, column
 
 
-def refereed(folder, history, movable=0.0):
+def with_wrong_pairs(scenario, chance):
+    """Every entry is off by the same amount. It errs downwards where upwards would pass 1."""
+
+    def wrong(kept):
+        return chance.choice([k for k in (kept - PAIR_ERROR, kept + PAIR_ERROR) if 0 < k <= 1])
+
+    believed = {
+        gpu_type: {name: {other: wrong(k) for other, k in row.items()} for name, row in table.items()}
+        for gpu_type, table in scenario.pair_speeds.items()
+    }
+    return replace(scenario, believed_pair_speeds=believed)
+
+
+def refereed(folder, history, movable=0.0, packing=False):
     import referee
 
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as runs:
         runs.write(runs_csv(history.runs))
         runs.flush()
-        return referee.score(folder, runs.name, movable)
+        return referee.score(folder, runs.name, movable, packing)
 
 
 def baseline(folder):
@@ -89,7 +111,14 @@ def attempt(folder, trial):
         }
         scenario = replace(scenario, believed_speeds=believed)
     shares = {"mode": "non-cooperative"} if trial.variant == "non-cooperative" else {}
-    setup = Setup(movable_fraction=trial.movable, settings=Settings(shares=shares).with_all_enabled())
+    if trial.variant.startswith("wrong pairs"):
+        scenario = with_wrong_pairs(scenario, chance)
+    settings = Settings(shares=shares).with_all_enabled()
+    setup = Setup(
+        movable_fraction=trial.movable,
+        settings=with_packing(settings) if trial.without_packing else settings,
+        reporting=Reporting(hides_speeds=False) if trial.variant.endswith("reported") else None,
+    )
     adherence, started_s = Adherence(scenario), time.process_time()
     assign = first_that_will_do if trial.variant == "no matching" else migration.cheapest_assignment
     with mock.patch.object(migration, "cheapest_assignment", assign):
@@ -100,7 +129,7 @@ def attempt(folder, trial):
         "restarts": sum(run.restart for run in history.runs),
         "one_gpu_jobs_only": all(job.gpus == 1 for job in scenario.jobs),
     }
-    return refereed(folder, history, trial.movable) | extras
+    return refereed(folder, history, trial.movable, bool(trial.without_packing)) | extras
 
 
 def workloads(shared, kind, scratch):
@@ -130,7 +159,7 @@ def gap_summary(gaps):
     return f"{near} of {len(gaps)} within 10%, {short} further below; {spread}"
 
 
-def report(name, trial, scored, results):
+def report(name, trial, scored, results, unpacked):
     """Returns the targets that it missed."""
     gain, slowest_s = scored["gain"], max(result["cpu_s"] for result in results)
     print(f"\n{name}: {gain['mean_jct_s']:.3f}x" + (f" (target {trial.target}x)" if trial.target else ""))
@@ -150,6 +179,11 @@ def report(name, trial, scored, results):
     for fault in scored["faults"]:
         print(f"  side condition: {fault}")
     misses = {"gain": gain["mean_jct_s"] < (trial.target or 0)}
+    if unpacked:
+        changes = {name: figure / unpacked[name] - 1 for name, figure in scored["by_scenario"].items()}
+        print(f"  packing changes a gain by {min(changes.values()):+.1%} to {max(changes.values()):+.1%}")
+        misses["packing's cost"] = min(changes.values()) < -MOST_PACKING_LOSS
+        misses["side conditions"] = trial.target and scored["faults"]
     if trial == Trial(trial.movable, trial.target):
         misses |= {
             "side conditions": scored["faults"],
@@ -162,12 +196,13 @@ def report(name, trial, scored, results):
 def main(shared, names):
     import score_suite
 
-    missed, prepared = [], {}
+    missed, prepared, gains = [], {}, {}
+    needed = (one for name in names for one in (TRIALS[name].without_packing, name) if one)
     with (
         tempfile.TemporaryDirectory() as scratch,
         Pool(initializer=sys.path.append, initargs=[str(shared / "tools")]) as pool,
     ):
-        for name in names:
+        for name in dict.fromkeys(needed):
             trial = TRIALS[name]
             if trial.workloads not in prepared:
                 folders = workloads(shared, trial.workloads, Path(scratch))
@@ -179,7 +214,8 @@ def main(shared, names):
                 score_suite, "compare", side_effect=zip(baselines.values(), results, strict=True)
             ):
                 scored = score_suite.score_suite(baselines, trial.movable)
-            missed += report(name, trial, scored, results)
+            gains[name] = scored["by_scenario"]
+            missed += report(name, trial, scored, results, gains.get(trial.without_packing))
             sys.stdout.flush()
     return f"Missed: {', '.join(missed)}" if missed else 0
 

@@ -38,6 +38,15 @@ def gavel_speeds(data):
     }
 
 
+def gavel_pair_speeds(data):
+    pairs = defaultdict(lambda: defaultdict(dict))
+    for row in rows(data / "pair_throughput.csv"):
+        if row["feasible"] == "1":
+            one, other = (f"{row[f'model_{side}']}-{row[f'batch_size_{side}']}" for side in "ab")
+            pairs[row["gpu_type"]][one][other] = float(row["rel_a"])
+    return pairs
+
+
 def build(data, name):
     trace, first_day, table, load = RECIPES[name]
     chance, speeds = random.Random(name), gavel_speeds(data) if table == "gavel" else SPEEDS
@@ -75,18 +84,26 @@ def build(data, name):
     offered_gpus = sum(job.gpus * job.duration_s for job in jobs) / (DAYS * DAY_S)
     one_of_each = sum(4 * speeds[job.profile].get(u, 0) for job in jobs for u in types) / len(jobs)
     count = max(round(offered_gpus / load / one_of_each), 2)
+    nodes = tuple(NodeSpec(f"{u}-{n}", u, 4) for u in types for n in range(count))
     return Scenario(
-        tuple(NodeSpec(f"{u}-{n}", u, 4) for u in types for n in range(count)), tuple(jobs), speeds
+        nodes, tuple(jobs), speeds, pair_speeds=gavel_pair_speeds(data) if table == "gavel" else {}
     )
 
 
 def save(scenario, folder):
     folder.mkdir()
     speeds = [(name, u, speed) for name, by_type in scenario.speeds.items() for u, speed in by_type.items()]
+    pairs = [
+        (u, name, other, kept)
+        for u, table in scenario.pair_speeds.items()
+        for name, row in table.items()
+        for other, kept in row.items()
+    ]
     for name, table in {
         "cluster": [("node", "gpu_type", "gpus"), *(astuple(node)[:3] for node in scenario.nodes)],
         "jobs": [JOB_COLUMNS, *(astuple(job)[: len(JOB_COLUMNS)] for job in scenario.jobs)],
         "speeds": [("profile", "gpu_type", "speed"), *speeds],
+        "pairs": [("gpu_type", "profile", "partner_profile", "speed_kept"), *pairs],
     }.items():
         with (folder / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows(table)

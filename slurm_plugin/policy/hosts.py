@@ -1,0 +1,88 @@
+"""The two sides of packing: jobs that have a GPU to offer, and jobs that lack a fitting one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slurm_plugin.model.cluster import Node
+from slurm_plugin.model.job import Holding, State
+from slurm_plugin.policy import seats
+from slurm_plugin.policy.compatibility import Habits, habits_of, may_share
+from slurm_plugin.policy.costs import Costs
+from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.schedule import Schedule, Step
+
+
+class Host(NamedTuple):
+    """It has a GPU to itself, or is about to."""
+
+    candidate: Candidate
+    habits: Habits
+    left_s: float
+    option: Option
+    holding: Holding
+    counts: seats.Counts
+
+    @property
+    def restarts(self) -> bool:
+        """A whole GPU can be shared only by asking again, for shards."""
+        return bool(self.candidate.job.holdings and not self.holding.shards)
+
+
+class Guest(NamedTuple):
+    """It waits, or is about to start on a slower type than its best."""
+
+    candidate: Candidate
+    habits: Habits
+    left_s: float
+    speed: float  # 0 if it waits
+
+
+def guests(schedule: Schedule) -> Iterator[Guest]:
+    for candidate in sorted(schedule.demand.waiting, key=lambda candidate: candidate.job.id):
+        job, turn = candidate.job, schedule.turns.get(candidate.job.id)
+        if not may_share(job, schedule.settings) or (turn and (turn.seat or turn.step is not Step.START)):
+            continue
+        if (speed := turn.option.speed if turn else 0.0) < candidate.menu.fastest_speed:
+            yield Guest(
+                candidate, habits_of(job, schedule.settings, keeps_running=False), candidate.run_s, speed
+            )
+
+
+def hosts(schedule: Schedule, costs: Costs) -> Iterator[Host]:
+    """None is on a node where GPUs are about to free, or are being gathered for a large job."""
+    stopping = (*schedule.demand.departing, *(turn.candidate.job for turn in schedule.turns.values()))
+    unsettled = {part.node for job in stopping for part in job.holdings}
+    unsettled.update(*(reservation.nodes for reservation in schedule.reservations.values()))
+    for candidate, holding in _placed_alone(schedule):
+        node, job = schedule.room.nodes.get(holding.node), candidate.job
+        option = candidate.menu.options.get(holding.gpu_type)
+        if not (node and node.shards_per_gpu and option) or node.name in unsettled:
+            continue
+        if not job.holdings:
+            holding = holding._replace(device=seats.first_idle(node))
+        if may_share(job, schedule.settings) and (counts := _counts(node, holding, bool(job.holdings))):
+            habits = habits_of(job, schedule.settings, keeps_running=bool(holding.shards))
+            yield Host(candidate, habits, costs.left_s(candidate), option, holding, counts)
+
+
+def _placed_alone(schedule: Schedule) -> Iterator[tuple[Candidate, Holding]]:
+    requeueable = {candidate.job.id for candidate in schedule.requeueable}
+    for candidate in sorted(schedule.demand.running, key=lambda candidate: candidate.job.id):
+        job = candidate.job
+        is_alone = job.state is State.RUNNING and job.id not in schedule.sharing
+        if is_alone and job.holdings and (job.steering.seat or job.id in requeueable):
+            yield candidate, job.holdings[0]
+    for job_id, placement in schedule.placements.items():
+        turn = schedule.turns[job_id]
+        job, menu, *_ = turn.candidate
+        if not (job.holdings or turn.seat) and turn.option.speed == menu.fastest_speed:
+            yield turn.candidate, placement[0]
+
+
+def _counts(node: Node, holding: Holding, is_running: bool) -> seats.Counts | None:
+    if holding.device is None:
+        return None
+    if not is_running:
+        return seats.to_start_together(node, holding.device)
+    return (seats.to_join if holding.shards else seats.to_restart_together)(node, holding.device)
