@@ -13,6 +13,12 @@ from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.settings import Settings
 
 MAX_SETTINGS_MIB = 1
+_NEEDS = {
+    "requeues": ("limits", "gres_edits", "ordering"),
+    "packing": ("requeues",),
+    "consolidation": ("gres_edits", "ordering"),
+    "credits": ("gres_edits",),
+}
 
 
 def load_settings(path: Path) -> Settings:
@@ -31,12 +37,13 @@ def load_settings(path: Path) -> Settings:
             raise FairpackError(
                 f'{path}: paths.{key} must begin with "/", since cron runs in another folder.'
             )
-    enable = settings.enable
-    if enable.requeues and not (enable.limits and enable.gres_edits and enable.ordering):
-        raise FairpackError(
-            f"{path}: enable.requeues needs enable.limits, enable.gres_edits and enable.ordering, or the "
-            "freed GPUs could go to any job. Turn those on, or this off."
-        )
+    for switch, needs in _NEEDS.items():
+        off = [f"enable.{name}" for name in needs if not getattr(settings.enable, name)]
+        if off and getattr(settings.enable, switch):
+            raise FairpackError(
+                f"{path}: enable.{switch} needs {' and '.join(off)}, or jobs would not start where it "
+                "plans. Turn those on, or this off."
+            )
     return settings
 
 

@@ -109,6 +109,7 @@ class Belief:
     value: float
     source: Source
     error: float  # its confidence: one standard deviation, as a part of the value
+    jobs: int = 0  # that it was read off directly
 
 
 @dataclass(frozen=True, slots=True)

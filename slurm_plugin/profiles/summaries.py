@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 
 from slurm_plugin.model.profile import TIMED, WORDS, Belief, Sample, Setting, Source
@@ -47,7 +48,7 @@ def spread_cost(samples: Sequence[Sample], speeds: Speeds) -> Belief | None:
         if sample.nodes > 1 and (rate := _solo_rate(sample, on_one, speeds)):
             slowdowns.append((sample, rate / sample.rate))
     found = _strongest(slowdowns)
-    return found and Belief(min(max(found.value - 1, 0.0), 100.0), found.source, found.error)
+    return found and replace(found, value=min(max(found.value - 1, 0.0), 100.0))
 
 
 def stated(value: float) -> Belief:
@@ -88,7 +89,8 @@ def _strongest(
     found = [value for sample, value in values if sample.source is source]
     if source not in TIMED:
         return Belief(found[-1], source, _WORD_ERROR)
-    return Belief(combine(found), source, max(_ONE_SAMPLE_ERROR[source] / len(found) ** 0.5, _scatter(found)))
+    error = max(_ONE_SAMPLE_ERROR[source] / len(found) ** 0.5, _scatter(found))
+    return Belief(combine(found), source, error, len({s.job for s, _ in values if s.source is source}))
 
 
 def _scatter(values: Sequence[float]) -> float:

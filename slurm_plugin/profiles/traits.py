@@ -20,11 +20,7 @@ def traits_of(estimate: Estimate, says: Directives, given: Traits, *, has_site_s
     if not sources.isdisjoint(TIMED) or not (has_word or sources == {Source.CATALOGUE}):
         speeds = tuple((gpu_type, _rounded(belief.value)) for gpu_type, belief in estimate.speeds.items())
     peak = estimate.peak_mem_mib
-    if (
-        peak
-        and not is_named(estimate.key)
-        and (estimate.jobs < _AGREEING_JOBS or peak.error > _AGREEING_ERROR)
-    ):
+    if peak and not is_named(estimate.key) and (peak.jobs < _AGREEING_JOBS or peak.error > _AGREEING_ERROR):
         peak = None
     peak_mem_mib = _over(peak, says.gpu_mem_mib, given.peak_mem_mib)
     spread_cost = None if says.spread_cost == 0 else estimate.spread_cost  # 0 asks to be left alone

@@ -167,6 +167,17 @@ def test_a_jobs_own_peak_memory_is_not_taken_for_a_namesakes(site):
     assert [site.traits(job_id).peak_mem_mib for job_id in "123"] == [9000, 16_000, None]
 
 
+@pytest.mark.parametrize(
+    ("peaks", "believed"),
+    [((9000, 9100, 9200), 9200), ((9000, 9100, 2000), None), ((9000, 9100, None), None)],
+)
+def test_three_jobs_that_agree_give_their_kind_a_peak_memory(site, peaks, believed):
+    site.add("4", on="t4")
+    for job_id, peak in zip("124", peaks, strict=True):
+        site.report(job_id, 6000, peak_mem_mib=peak)
+    assert site.traits("3").peak_mem_mib == believed
+
+
 def test_the_settings_give_a_named_profile_its_traits(site):
     site.configure(
         profiles={"light": Profile(speeds={"t4": 1}, memory_gib=2, utilisation=0.3, spread_cost=0.4)}

@@ -21,7 +21,7 @@ def test_the_commented_keys_are_valid_and_show_the_defaults():
     uncommented = re.sub(r"(?m)^# (?=\[|\S+ = [^.])", "", settings_toml(Settings(), TYPES))
     loaded = Settings.model_validate(tomllib.loads(uncommented))
     assert (loaded.gpu_types["a100"].memory_gib, set(loaded.profiles["example"].speeds)) == (40, set(TYPES))
-    assert loaded.model_copy(update={"gpu_types": {}, "profiles": {}}) == Settings()
+    assert loaded.model_copy(update={"gpu_types": {}, "profiles": {}, "instances": {}}) == Settings()
 
 
 def test_the_reference_and_the_example_match_the_settings_model():
