@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import ANYWHERE, Job, Seat, State, Steering
+from slurm_plugin.model.job import ANYWHERE, Job, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 
 # Longer than Slurm's default interval for backfill, which is what starts a job that is not first in line.
@@ -20,11 +20,11 @@ def mend_pairings(
     cluster: Cluster, before: Mapping[str, Job], outcomes: Sequence[Outcome], leaving: Collection[str]
 ) -> tuple[Mapping[str, Job], list[Action]]:
     """The jobs as they now are, and what would put them right. `leaving` are still being requeued."""
-    if not (newcomers := _newcomers(before, outcomes, leaving)):
+    newcomers, hopeless = _newcomers(before, outcomes, leaving)
+    if not newcomers:
         return {}, []
-    jilted = {seat.partner_id for o in outcomes if (seat := _seat(o.action)) and o.result is Result.SKIPPED}
-    jobs = dict(cluster.await_started(newcomers - jilted, START_TIMEOUT_S))
-    jobs |= cluster.read_jobs(newcomers & jilted)
+    jobs = {**cluster.await_started(newcomers - hopeless, START_TIMEOUT_S)}
+    jobs |= cluster.read_jobs(newcomers & hopeless)
     nodes = {part.node for job in jobs.values() for part in job.holdings}
     neighbours = {
         job.id for job in before.values() if any(part.shards and part.node in nodes for part in job.holdings)
@@ -42,21 +42,25 @@ def mend_pairings(
     return jobs, actions
 
 
-def _newcomers(before: Mapping[str, Job], outcomes: Sequence[Outcome], leaving: Collection[str]) -> set[str]:
-    """A write that failed may still have landed, and a partner may have waited since an earlier cycle."""
-    found = set()
+def _newcomers(
+    before: Mapping[str, Job], outcomes: Sequence[Outcome], leaving: Collection[str]
+) -> tuple[set[str], set[str]]:
+    """Those that may now start on a seat, and those not worth a wait, as a write for their pair missed."""
+    newcomers, hopeless = set(), set()
     for action, result, _ in outcomes:
-        if isinstance(action, SetLimit) or not (seat := action.new.seat) or result is Result.SKIPPED:
+        if isinstance(action, SetLimit) or not (seat := action.new.seat):
             continue
-        if action.job_id not in leaving and seat.partner_id not in leaving:
-            pair = (before.get(action.job_id), before.get(seat.partner_id))
-            found |= {job.id for job in pair if job and job.state is State.PENDING}
-            found |= {action.job_id} if isinstance(action, Requeue) else set()
-    return found
-
-
-def _seat(action: Action) -> Seat | None:
-    return None if isinstance(action, SetLimit) else action.new.seat
+        pair = {action.job_id, seat.partner_id}
+        is_a_start = isinstance(action, Requeue) or before[action.job_id].state is State.PENDING
+        if not is_a_start or not pair.isdisjoint(leaving):
+            continue
+        if result is not Result.SKIPPED:  # a write that failed may still have landed
+            newcomers.add(action.job_id)
+        if result is not Result.DONE:
+            hopeless |= pair
+        if (guest := before.get(seat.partner_id)) and guest.state is State.PENDING and guest.steering.seat:
+            newcomers.add(guest.id)  # it has waited since an earlier cycle
+    return newcomers, hopeless
 
 
 def _intruders(jobs: Mapping[str, Job], newcomers: Collection[str]) -> Iterator[tuple[Job, Job]]:

@@ -155,6 +155,6 @@ def test_a_heavy_job_goes_to_the_node_with_most_credit_and_release_lets_the_next
     assert read[jobs[0]].holdings[0][:4] == ("c2", "", 0, 4)
 
     array = cluster.submit("-p cpu --array=1-40", "#FAIRPACK load=cpu\ntrue")
-    assert cluster.show(f"{array}_40", "Reason") == "BeginTime"
+    wait_until(lambda: cluster.show(f"{array}_40", "Reason") == "BeginTime")
     cluster.fairpack("release")
     wait_until(lambda: len(cluster.queue()) == 3, what="the array to run")

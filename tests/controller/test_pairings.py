@@ -112,6 +112,20 @@ def test_a_guest_is_not_kept_waiting_for_a_host_that_ended_before_its_requeue(cl
     assert cluster.awaited == set()
 
 
+def test_an_edit_of_a_survivor_does_not_wait_for_its_old_partner(cluster, store):
+    cluster.add_survivor("1", device=0)
+    cluster.add("gone")
+    old = cluster.jobs["1"].steering
+    apply(
+        cluster,
+        store,
+        0,
+        list(cluster.jobs.values()),
+        [EditJob("1", old, old._replace(time_limit_s=9000), "")],
+    )
+    assert (cluster.writes, cluster.awaited) == ([("steer", "1")], set())
+
+
 def test_a_guest_keeps_its_seat_through_its_hosts_grace_and_is_checked_after_it(cluster, store):
     cluster.add("1", on="a100", signal="USR1", grace_s=60)
     cluster.add("2")
