@@ -68,10 +68,11 @@ def _schedule(
         split_pairs(schedule)
     queues = Queues(schedule)
     admit(schedule, queues)
-    packed = settings.enable.can_pack and pack(schedule, queues)
+    if settings.enable.can_pack:
+        pack(schedule, queues)
     make_room(schedule, queues)
-    if packed or any(turn.candidate.job.holdings for turn in schedule.turns.values()):
-        admit(schedule, queues)  # onto what packing and the moves left free
+    if any(turn.candidate.job.holdings for turn in schedule.turns.values()):
+        admit(schedule, queues)  # onto what the moves left free
     line_up(schedule, queues)
     return schedule, queues
 

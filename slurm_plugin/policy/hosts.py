@@ -10,7 +10,7 @@ from slurm_plugin.policy.compatibility import Habits, habits_of, may_share
 from slurm_plugin.policy.costs import Costs
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
-from slurm_plugin.policy.schedule import Schedule, Step
+from slurm_plugin.policy.schedule import Schedule
 
 
 class Host(NamedTuple):
@@ -30,23 +30,16 @@ class Host(NamedTuple):
 
 
 class Guest(NamedTuple):
-    """It waits, or is about to start on a slower type than its best."""
+    """It has found no GPU that it would take."""
 
     candidate: Candidate
     habits: Habits
-    left_s: float
-    speed: float  # 0 if it waits
 
 
 def guests(schedule: Schedule) -> Iterator[Guest]:
     for candidate in sorted(schedule.demand.waiting, key=lambda candidate: candidate.job.id):
-        job, turn = candidate.job, schedule.turns.get(candidate.job.id)
-        if not may_share(job, schedule.settings) or (turn and (turn.seat or turn.step is not Step.START)):
-            continue
-        if (speed := turn.option.speed if turn else 0.0) < candidate.menu.fastest_speed:
-            yield Guest(
-                candidate, habits_of(job, schedule.settings, keeps_running=False), candidate.run_s, speed
-            )
+        if candidate.job.id not in schedule.turns and may_share(candidate.job, schedule.settings):
+            yield Guest(candidate, habits_of(candidate.job, schedule.settings, keeps_running=False))
 
 
 def hosts(schedule: Schedule, costs: Costs) -> Iterator[Host]:
@@ -75,8 +68,7 @@ def _placed_alone(schedule: Schedule) -> Iterator[tuple[Candidate, Holding]]:
             yield candidate, job.holdings[0]
     for job_id, placement in schedule.placements.items():
         turn = schedule.turns[job_id]
-        job, menu, *_ = turn.candidate
-        if not (job.holdings or turn.seat) and turn.option.speed == menu.fastest_speed:
+        if not (turn.candidate.job.holdings or turn.seat):
             yield turn.candidate, placement[0]
 
 

@@ -31,10 +31,10 @@ class Pairing(NamedTuple):
     terms: tuple[Terms, Terms]
 
 
-def pack(schedule: Schedule, queues: Queues) -> bool:
-    """Whether any pair was made. A node gets one in each cycle, so no pair can take another's GPU."""
+def pack(schedule: Schedule, queues: Queues) -> None:
+    """A node gets one new pair in each cycle, so no pair can take another's GPU."""
     if not (lacking := list(guests(schedule))):
-        return False
+        return
     gains, by_node = _Gains(schedule, lacking), defaultdict(list)
     for host in hosts(schedule, queues.costs):
         by_node[host.holding.node].append(host)
@@ -49,7 +49,6 @@ def pack(schedule: Schedule, queues: Queues) -> bool:
     for edge in matched:
         _seat(schedule, edges[edge])
     schedule.keep_still({node for node, _ in matched})
-    return bool(matched)
 
 
 class _Gains:
@@ -57,8 +56,7 @@ class _Gains:
 
     def __init__(self, schedule: Schedule, lacking: Sequence[Guest]) -> None:
         self._schedule, self._guests = schedule, lacking
-        self._left_s = np.array([guest.left_s for guest in lacking])
-        self._speeds_now = np.array([guest.speed for guest in lacking])
+        self._left_s = np.array([guest.candidate.run_s for guest in lacking])
         self._paces: dict[tuple[str, Habits], tuple[Floats, Floats] | None] = {}
 
     def best_first(self, on_node: Sequence[Host]) -> Iterator[Pairing]:
@@ -76,9 +74,7 @@ class _Gains:
     def _beside(self, host: Host, host_kept: Floats, guest_speeds: Floats) -> Floats:
         host_speeds = host.option.speed * host_kept
         urgency = (host.left_s / self._left_s) ** URGENCY_POWER
-        gains: Floats = (guest_speeds - self._speeds_now) * urgency - (
-            host.option.speed - host_speeds
-        ) / urgency
+        gains: Floats = guest_speeds * urgency - (host.option.speed - host_speeds) / urgency
         if host.restarts:  # Its cost is spread over the time until the first of the two ends.
             ends_per_s = np.maximum(host_speeds / host.left_s, guest_speeds / self._left_s)
             gains -= LEAST_REPAYMENT * self._schedule.settings.moves.restart_cost_s * ends_per_s
@@ -122,7 +118,6 @@ def _has_time(schedule: Schedule, candidate: Candidate, option: Option, node: st
 def _seat(schedule: Schedule, pairing: Pairing) -> None:
     _, host, guest, (host_terms, guest_terms) = pairing
     node, gpu_type = host.holding[:2]
-    schedule.stop(guest)
     schedule.stop(host.candidate)
     schedule.sharing[guest.job.id] = Sharing(host.candidate.job, guest_terms.kept)
     schedule.sharing[host.candidate.job.id] = Sharing(guest.job, host_terms.kept)

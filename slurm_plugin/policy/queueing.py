@@ -22,7 +22,7 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 LEAST_SPEEDUP = 1.3
 LEAST_REPAYMENT = 10
 SLOWED_WEIGHT = 0.5
-LEAST_SPEEDUP_TO_PART = 1.7  # from a partner, while other jobs wait to share: it might soon be paired again
+LEAST_SPEEDUP_TO_PART = 1.7  # from a partner, while pairs are needed
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 
@@ -44,9 +44,10 @@ class Queues:
         self._queues: dict[Slot, list[tuple[Rank, float, str, Candidate, Option]]] = defaultdict(list)
         self._lowest_speeds: dict[str, float] = {}
         self.has_movers = False
-        self._sharers_wait = bool(schedule.sharing) and any(
+        # Whoever left a pair now might soon be restarted again, to form another.
+        self._pairs_are_needed = bool(schedule.sharing) and sum(
             may_share(candidate.job, schedule.settings) for candidate in schedule.demand.waiting
-        )
+        ) > sum(map(schedule.room.count, schedule.demand.capacity))
         self._enqueue_waiting()
         for candidate in schedule.requeueable:
             self._enqueue_for_faster_types(candidate)
@@ -105,7 +106,7 @@ class Queues:
             if trial is not current_option(candidate):
                 self._queues[job.account, trial.gpu_type].append((LAST, TRIAL_COST, job.id, candidate, trial))
             return
-        would_pair_again = job.id in self._schedule.sharing and self._sharers_wait
+        would_pair_again = job.id in self._schedule.sharing and self._pairs_are_needed
         least_speed = speed * (LEAST_SPEEDUP_TO_PART if would_pair_again else LEAST_SPEEDUP)
         if least_speed > menu.fastest_speed:
             return
