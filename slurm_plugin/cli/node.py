@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from slurm_plugin.cli.options import say, settings_from, settings_option
+from slurm_plugin.cli.options import format_option, print_json, say, settings_from, settings_option
 from slurm_plugin.model import locations
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.node import mps, records
@@ -104,10 +104,15 @@ def stop() -> None:
 
 
 @node.command()
-def status() -> None:
+@format_option
+def status(output_format: str) -> None:
     """Whether the link is rationed, and why. The end of this node's log follows."""
-    say(watcher.status())
-    if lines := records.last_log_lines(LOG_LINES):
+    reason, lines = watcher.status(), records.last_log_lines(LOG_LINES)
+    if output_format == "json":
+        print_json({"bandwidth": reason, "log": lines})
+        return
+    say(reason)
+    if lines:
         for line in ["", f"From {records.LOG}:", *lines]:
             say(line)
 

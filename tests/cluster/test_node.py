@@ -36,11 +36,11 @@ def test_prolog_and_epilog_ration_a_link_and_never_drain_the_node(cluster):
     def await_status(words):
         wait_until(lambda: words in on_node("fairpack node status"), 120, repr(words))
 
-    # The node has no MPS, so starting that fails.
+    # The node has no MPS, so starting that fails. Its link has no limit, so two paced senders fill it.
     bandwidth = 'enable = true\ninterface = "eth0"\nlink_mbit = 20\ntrial = "3s"'
     cluster.write(SETTINGS, f"[mps]\nenable = true\n[bandwidth]\n{bandwidth}\n")
     cluster.await_state(cluster.submit("-w n2", f"{FLOOD} listen 5000"))
-    cluster.write("task.sh", f"FAIRPACK_ROLE=$1 exec {FLOOD} send n2 5000 20", "user-a")
+    cluster.write("task.sh", f"FAIRPACK_ROLE=$1 exec {FLOOD} send n2 5000 10", "user-a")
     tasks = "srun --overlap bash task.sh server & srun --overlap bash task.sh worker"
     job = cluster.submit("-w n1 --gres=gpu:1", tasks)
 

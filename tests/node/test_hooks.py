@@ -1,5 +1,6 @@
 """A failing Prolog or Epilog drains the node, and a failing TaskProlog ends the task."""
 
+import json
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ def hook(tmp_path):
             "SLURM_JOB_ID": "7",
             **variables,
         }
-        command = [sys.executable, "-c", f"{prelude}\n{FAIRPACK}", "node", verb]
+        command = [sys.executable, "-c", f"{prelude}\n{FAIRPACK}", "node", *verb.split()]
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
     return run
@@ -74,5 +75,5 @@ def test_a_full_log_is_set_aside(hook, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/node.log").write_text("old\n" * 100_000)
     hook("prolog", "[mps\n")
-    assert len((tmp_path / "run/node.log").read_text().splitlines()) == 1
+    assert len(json.loads(hook("status --format json").stdout)["log"]) == 1
     assert (tmp_path / "run/node.log.old").exists()

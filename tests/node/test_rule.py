@@ -76,6 +76,12 @@ def test_nothing_is_tried_on_a_link_with_room_or_with_one_sender():
     assert set(Node({None: (0.001, 0.9)}).run(200)) == {None}
 
 
+def test_a_link_that_is_faster_than_it_was_said_to_be_is_not_held_back():
+    node = Node({None: (0.7, 0.7)})
+    assert set(node.run(200)) == {None}
+    assert "Check bandwidth.link_mbit" in node.decision.reason
+
+
 def test_rationing_ends_with_the_saturation_and_resumes_without_new_trials():
     node = Node(LIGHT_GAINS)
     node.run(SETTLED_S)
@@ -87,7 +93,7 @@ def test_rationing_ends_with_the_saturation_and_resumes_without_new_trials():
 def test_other_traffic_ends_rationing_at_once():
     node = Node(LIGHT_GAINS)
     node.run(SETTLED_S)
-    assert set(node.run(30, other=0.6)) == {None}
+    assert set(node.run(30, other=0.55)) == {None}
     assert "not on jobs' TCP connections" in node.decision.reason
 
 

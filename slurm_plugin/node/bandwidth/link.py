@@ -24,6 +24,7 @@ USABLE_PART = 0.98  # Ethernet's framing takes the rest, and HTB works only if t
 
 _TRUNK = HANDLE | 1
 _ROOT, _INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
+_BURST_S = 0.002
 _SEGMENT_BYTES = 70_000  # the largest that a card's offload takes at once
 # By the length of an address: the Ethernet type, the keys that say TCP, and the offsets of peer and ports.
 _LAYOUTS = {4: (0x0800, ["0x5/0xf+0", "0x6/0xff+9"], 16, 20), 16: (0x86DD, ["0x6/0xff+6"], 36, 40)}
@@ -90,9 +91,8 @@ class Link:
                 for task, share in shares.items():
                     self._set_class(classes[task], _TRUNK, share)
             for gone in self._filters.keys() - wanted:
-                self._kernel.tc(
-                    "del-filter", index=self._index, parent=HANDLE, info=self._filters.pop(gone) << 16
-                )
+                priority = self._filters.pop(gone)
+                self._kernel.tc("del-filter", index=self._index, parent=HANDLE, info=priority << 16)
             taken = set(self._filters.values())
             unused = (priority for priority in count(1) if priority not in taken)
             for (flow, task), priority in zip(wanted - self._filters.keys(), unused, strict=False):
@@ -106,7 +106,7 @@ class Link:
 
     def _set_class(self, handle: int, parent: int, share: float) -> None:
         ceiling = int(self.bytes_per_s * USABLE_PART)
-        burst = max(_SEGMENT_BYTES, ceiling // 500)
+        burst = max(_SEGMENT_BYTES, int(ceiling * _BURST_S))
         rates = {"rate": int(ceiling * share), "ceil": ceiling, "burst": burst, "cburst": burst}
         self._kernel.tc(
             "replace-class", "htb", self._index, handle, parent=parent, quantum=_SEGMENT_BYTES, **rates
@@ -132,9 +132,8 @@ def remove_rationing(kernel: IPRoute) -> bool:
     ]
     for index in found:
         with _explained(socket.if_indextoname(index)):
-            kernel.tc(
-                "del", "htb", index, HANDLE
-            )  # The kernel refuses if the root has another handle by now.
+            # The kernel refuses if the root has another handle by now.
+            kernel.tc("del", "htb", index, HANDLE)
     return bool(found)
 
 

@@ -16,6 +16,7 @@ WINDOW_S = 10  # weights are means over this, and a link that was full within it
 RECENT_S = 2
 LEAST_TASK_PART = 0.01  # of the link; a task that sends less is left alone
 MOST_OTHER_PART = 0.25
+MOST_CREDIBLE_PART = 1.3  # some cards update their counters only every two seconds
 EQUAL_WEIGHTS = 1.5  # a ratio
 ROUNDS = 2
 LEAST_GAIN = 0.04
@@ -72,6 +73,10 @@ class Rule:
     def _refusal(self, tasks: Sequence[Task]) -> Decision | None:
         if not any(sample.was_full for sample in self._window):
             return NOT_SATURATED
+        window_s = max(self._window[-1].end_s - self._window[0].start_s, WINDOW_S)
+        link_bytes = sum(sample.link_bytes for sample in self._window)
+        if link_bytes > MOST_CREDIBLE_PART * self._link_bytes_per_s * window_s:
+            return Decision("Not rationing: the link carries more than its speed. Check bandwidth.link_mbit.")
         # What is not rationed goes first, so much of it would starve the tasks.
         recent = [sample for sample in self._window if self._window[-1].end_s - sample.end_s < RECENT_S]
         other_bytes = sum(sample.link_bytes - sum(sample.sent_bytes.values()) for sample in recent)
