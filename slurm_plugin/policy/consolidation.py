@@ -18,7 +18,9 @@ from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.room import Placement, Room
 
 RECENT_WAITS = 20
-WORTH = 2.0  # a job waits at most this many times what the looser place would cost it
+# A timer stays within these multiples of what the looser place would cost the job. They are large because a
+# spread job also leaves fragments on several machines, which spread the next job.
+LEAST_WAIT_PER_LOSS, MOST_WAIT_PER_LOSS = 10, 30
 
 
 class Tier(IntEnum):
@@ -74,8 +76,8 @@ class Consolidation:
         tiers = [tier for tier in Tier if tier >= tightest and (tier is not Tier.RACK or self._racks)]
         for tier, looser in pairwise(tiers):
             loss_s = (self.slowdown(job, looser) - self.slowdown(job, tier)) * candidate.run_s / option.speed
-            timer_s = min(self._tuned_timer_s(tier, job), WORTH * loss_s, self._rules.max_wait_s)
-            until_s += max(timer_s, self._rules.min_wait_s)
+            timer_s = bounded_timer_s(self._memory.waits_s.get(_key(tier, job), ()), loss_s)
+            until_s += max(min(timer_s, self._rules.max_wait_s), self._rules.min_wait_s)
             yield tier, until_s
 
     def loosest(self, candidate: Candidate, option: Option) -> Tier:
@@ -127,9 +129,6 @@ class Consolidation:
             self._large[key] = [rack for rack in racks if self._empty_room.find(*key, rack)]
         return self._large[key]
 
-    def _tuned_timer_s(self, tier: Tier, job: Job) -> float:
-        return _mean_and_two_deviations(self._memory.waits_s.get(_key(tier, job), ()))
-
     def _find(
         self, room: Room, job: Job, option: Option, nodes: Collection[str], tier: Tier
     ) -> Placement | None:
@@ -157,8 +156,12 @@ class Consolidation:
         return Room(self._snapshot.nodes, empty=True)
 
 
+def bounded_timer_s(waits_s: tuple[float, ...], loss_s: float) -> float:
+    return min(max(tuned_timer_s(waits_s), LEAST_WAIT_PER_LOSS * loss_s), MOST_WAIT_PER_LOSS * loss_s)
+
+
 @lru_cache(maxsize=256)
-def _mean_and_two_deviations(waits_s: tuple[float, ...]) -> float:
+def tuned_timer_s(waits_s: tuple[float, ...]) -> float:
     return fmean(waits_s) + 2 * pstdev(waits_s) if len(waits_s) > 1 else math.inf
 
 

@@ -38,7 +38,7 @@ def match(room: Room, bids: Sequence[Bid], evictable: Iterable[Candidate]) -> di
     usable = frozenset[str]().union(*(bid.option.nodes for bid in bids))
     with_room = sorted(name for bid in bids for name in room.free_gpus.get(bid.option.gpu_type, ()))
     nodes = [name for name in dict.fromkeys([*tenants, *with_room]) if name in usable]
-    if not nodes:
+    if not (nodes and parts):
         return {}
     scratch = room.copy()
     victims = [[_clear(scratch, part, name, tenants[name]) for name in nodes] for part in parts]

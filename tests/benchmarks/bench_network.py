@@ -12,8 +12,10 @@ from multiprocessing import Pool
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
+from unittest import mock
 
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.policy import consolidation
 from slurm_plugin.sim.metrics import measure
 from slurm_plugin.sim.scenario import JobSpec, Links, NodeSpec, Scenario
 from slurm_plugin.sim.simulation import Setup, simulate
@@ -22,7 +24,9 @@ from tests.benchmarks.other_workloads import DAY_S, rows
 TARGET = 1.3
 JOBS, DAYS, RACKS, GPUS_PER_NODE = 400, 3, 4, 8
 FIRST_DAYS = (0, 5, 10, 15)
-SIZES = {1: 15, 2: 15, 4: 25, 8: 25, 16: 15, 32: 5}  # percent of the jobs
+# Percent of the jobs, by GPU count. Powers of two fill machines with little left over.
+EVEN_SIZES = {1: 15, 2: 15, 4: 25, 8: 25, 16: 15, 32: 5}
+ODD_SIZES = {1: 25, 2: 10, 3: 10, 4: 10, 5: 10, 6: 15, 8: 10, 12: 5, 16: 5}
 FOR_EVER = "3650d"
 
 
@@ -32,14 +36,16 @@ class Variant(NamedTuple):
     links: Links = Links()
     flexible: float = 1.0  # the part of the jobs that give a bare --gpus
     movable: float = 0.0
+    sizes: dict = EVEN_SIZES
 
 
 VARIANTS = {
     "main": Variant(),
     "movable": Variant(movable=1),
+    "odd-sizes": Variant(sizes=ODD_SIZES),
     "lighter": Variant(load=0.7),
     "quarter-costs": Variant(cost_scale=0.25),
-    "free-crossing": Variant(links=Links(1, math.inf)),
+    "cheap-crossing": Variant(links=Links(1.2, 4)),
     "dear-crossing": Variant(links=Links(4, 1)),
     "half-fixed": Variant(flexible=0.5),
 }
@@ -48,7 +54,8 @@ RULES = {
     "off": None,
     "never waits": {"min_wait": "0s", "max_wait": "0s"},
     "always waits": {"min_wait": FOR_EVER},
-    "tuned timers": {},
+    "unbounded timers": {},  # Dally's own: the mean of recent waits and two deviations
+    "fairpack": {},
 }
 
 
@@ -81,7 +88,10 @@ def build(data, variant, first_day):
     ]
     jobs = []
     for row in chance.sample(usable, JOBS):
-        (gpus,), profile = chance.choices(list(SIZES), list(SIZES.values())), chance.choice(sorted(costs))
+        (gpus,), profile = (
+            chance.choices(list(variant.sizes), list(variant.sizes.values())),
+            chance.choice(sorted(costs)),
+        )
         spreads = chance.random() < variant.flexible
         # The trace's run time is taken to be that in the job's best place.
         best_s = float(row["duration_s"])
@@ -111,32 +121,39 @@ def build(data, variant, first_day):
 
 def mean_completion_s(data, variant, first_day, rule):
     timers = RULES[rule]
-    settings = Settings(enable={"consolidation": timers is not None}, consolidation=timers or {})
+    rules = {"rack_factor": variant.links.rack_factor, **(timers or {})}  # the admin knows the network
+    settings = Settings(enable={"consolidation": timers is not None}, consolidation=rules)
     setup = Setup(
         "stock" if rule == "stock" else "fairpack", variant.movable, settings=settings.with_all_enabled()
     )
     # No job is killed at its limit for having been placed badly: that would flatter the worse rules.
     setup = replace(setup, timing=replace(setup.timing, over_time_s=math.inf))
     scenario = build(data, variant, first_day)
-    return measure(scenario, simulate(scenario, setup), setup.timing.restart_s).overall.mean_jct_s
+    timer_s = consolidation.bounded_timer_s
+    if rule == "unbounded timers":
+        timer_s = lambda waits_s, loss_s: consolidation.tuned_timer_s(waits_s)  # noqa: E731
+    with mock.patch.object(consolidation, "bounded_timer_s", timer_s):
+        history = simulate(scenario, setup)
+    return measure(scenario, history, setup.timing.restart_s).overall.mean_jct_s
+
+
+def summary(gains):
+    return ", ".join(f"{rule} {gain:.2f}x" for rule, gain in gains.items())
 
 
 def main(data, names):
-    missed = []
+    gains = {}
     with Pool() as pool:
         for name in names:
-            took_s = {
-                rule: pool.starmap(
-                    mean_completion_s, [(data, VARIANTS[name], d, rule) for d in FIRST_DAYS], 1
-                )
-                for rule in RULES
-            }
-            stock_s = geometric_mean(took_s.pop("stock"))
-            gains = {rule: stock_s / geometric_mean(times_s) for rule, times_s in took_s.items()}
-            print(f"{name}: " + ", ".join(f"{rule} {gain:.2f}x" for rule, gain in gains.items()), flush=True)
-            if name == "main" and gains["tuned timers"] < max(TARGET, *gains.values()):
-                missed.append(f"tuned timers are not both the best rule and {TARGET}x better than stock")
-    return f"Missed: {', '.join(missed)}" if missed else 0
+            runs = {rule: [(data, VARIANTS[name], day, rule) for day in FIRST_DAYS] for rule in RULES}
+            took_s = {rule: geometric_mean(pool.starmap(mean_completion_s, runs[rule], 1)) for rule in RULES}
+            gains[name] = {rule: took_s["stock"] / took_s[rule] for rule in RULES if rule != "stock"}
+            print(f"{name}: stock {took_s['stock'] / 3600:.1f} h; {summary(gains[name])}", flush=True)
+    overall = {rule: geometric_mean(g[rule] for g in gains.values()) for rule in RULES if rule != "stock"}
+    print(f"all: {summary(overall)}")
+    return (
+        f"Missed: the best rule, and {TARGET}x" if overall["fairpack"] < max(TARGET, *overall.values()) else 0
+    )
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ DAY_S = 24 * HOUR_S
 ON = {"enable": {"consolidation": True}}
 
 
-def flexible(job_id, gpus, cost, waited_s=60, **says):
+def flexible(job_id, gpus, cost, waited_s=60, limit_s=DAY_S, **says):
     request = {"max_nodes": None, "gpus_per_node": None}
     says = {"spread_cost": cost, **says}
-    return job(job_id, gpus=gpus, request=request, says=says, limit_s=DAY_S, eligible_s=NOW_S - waited_s)
+    return job(
+        job_id, gpus=gpus, request=request, says=says, limit_s=int(limit_s), eligible_s=NOW_S - waited_s
+    )
 
 
 def spread(waiting, **gpus_by_node):
@@ -58,28 +60,26 @@ def test_with_the_switch_off_it_starts_at_once():
 
 
 def test_as_its_timers_run_out_it_takes_a_rack_and_then_anything():
-    memory = Memory(waits_s={"machine 4": (HOUR_S, HOUR_S), "rack 4": (2 * HOUR_S, 2 * HOUR_S)})
+    memory = Memory(waits_s={"machine 4": (HOUR_S, 3 * HOUR_S), "rack 4": (5 * HOUR_S, 5 * HOUR_S)})
 
     def after(hours, busy):
-        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S), busy=busy)
+        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S, limit_s=HOUR_S / 2), busy=busy)
         return bool(starts(snapshot, memory)), place("a", snapshot, memory)
 
-    assert after(0.9, (2, 2, 3, 3)) == (False, Place(max_nodes=1))
-    assert after(1.1, (3, 3, 2, 2)) == (True, Place(WEST))
-    assert not after(2.9, (3, 3, 3, 3))[0]
-    assert after(3.1, (3, 3, 3, 3)) == (True, ANYWHERE)
+    assert after(3.9, (2, 2, 3, 3)) == (False, Place(max_nodes=1))  # the mean, and two deviations
+    assert after(4.1, (3, 3, 2, 2)) == (True, Place(WEST))
+    assert not after(8.9, (3, 3, 3, 3))[0]
+    assert after(9.1, (3, 3, 3, 3)) == (True, ANYWHERE)
 
 
-def test_a_timer_is_the_mean_of_recent_waits_and_two_deviations():
-    memory = Memory(waits_s={"machine 4": (HOUR_S, 3 * HOUR_S)})
-    assert builders.why("a", cluster(flexible("a", 4, 1.0, HOUR_S), busy=(2, 2, 3, 3)), memory, **ON).count(
-        "3h"
-    )
+def test_a_timer_is_bounded_by_what_spreading_would_cost_and_by_the_admin():
+    def waits(cost, limit_s, hours, usual_s):
+        snapshot = cluster(flexible("a", 4, cost, hours * HOUR_S, limit_s), busy=(2, 2, 3, 3))
+        return not starts(snapshot, Memory(waits_s={"machine 4": (usual_s, usual_s)}))
 
-
-def test_a_job_does_not_wait_much_longer_than_spreading_would_cost_it():
-    assert starts(cluster(flexible("a", 4, 0.1, 3 * HOUR_S), busy=(2, 2, 3, 3)))
-    assert not starts(cluster(flexible("a", 4, 1.0, 3 * HOUR_S), busy=(2, 2, 3, 3)))
+    assert not waits(0.1, HOUR_S, 2, usual_s=DAY_S)
+    assert waits(1.0, HOUR_S, 2, usual_s=60)
+    assert not waits(5.0, DAY_S, 25, usual_s=DAY_S)
 
 
 def test_a_job_too_large_for_a_tier_skips_its_wait():

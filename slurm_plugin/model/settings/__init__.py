@@ -116,9 +116,9 @@ class Consolidation(Section):
     """A job waits for a tight place only if several machines would make it take this much longer."""
     rack_factor: Annotated[float, Field(ge=1, le=100)] = 2.0
     """How many times its spread cost a job is taken to pay when it spans racks."""
-    min_wait_s: Seconds = 10 * MINUTE_S
+    min_wait_s: Seconds = 2 * MINUTE_S
     """The least that each timer, for one machine and for one rack, is tuned to."""
-    max_wait_s: Seconds = 12 * HOUR_S
+    max_wait_s: Seconds = 24 * HOUR_S
     """The most that each timer is tuned to."""
 
 
