@@ -121,7 +121,7 @@ def _control(environment: Environment, home: Path, *options: str, command: str =
 
 
 def _kill_remains(home: Path) -> None:
-    """A hung daemon, or the server of a crashed one, would keep GPU memory. Only they have the badge."""
+    """A daemon or server that did not quit would keep GPU memory. Only they have the badge."""
     badge = os.fsencode(f"CUDA_MPS_LOG_DIRECTORY={home / 'pipes'}")
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""This machine's first GPU, if it has one, and the measurements that stand in where it has none."""
+"""This machine's first GPU, and the recorded measurements that stand in where it has none."""
 
 import argparse
 import csv
