@@ -17,6 +17,7 @@ HEADROOM = 0.15  # the part of a GPU that the planner leaves free
 
 _SHARDED_STATE_BYTES = 16  # a 32-bit weight, its gradient, and Adam's two moments
 _FP8_COPY_BYTES = 2  # Transformer Engine caches each weight in 8 bits, and its transpose
+_UNFUSED_GELU_BYTES = 12  # three more tensors of the MLP's width, which autocast keeps in 32 bits
 
 
 class Memory(NamedTuple):
@@ -101,6 +102,8 @@ def _layer_activation_bytes(training: Training, layout: Layout, traits: Traits) 
     if traits.keeps_gathered_inputs and layout.pipeline == 1:
         norms += 2 * size * (shape.hidden - stream)
     linear = size * (shape.attention_width + (4 if shape.gated_mlp else 2) * shape.ffn) / layout.tensor
+    if shape.unfused_gelu and not traits.fuses_norms:  # frameworks with their own kernels fuse both
+        linear += _UNFUSED_GELU_BYTES * shape.ffn / layout.tensor
     if training.precision == "fp8":  # a linear layer keeps its input in one byte
         norms -= 2 * stream
         linear -= shape.ffn / layout.tensor

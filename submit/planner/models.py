@@ -16,11 +16,15 @@ def _gpt(layers: int, hidden: int, heads: int, vocab: int = 50257, tied: bool = 
     return Shape(layers, hidden, heads, heads, 4 * hidden, vocab, gated_mlp=False, tied_embeddings=tied)
 
 
+def _gpt2(layers: int, hidden: int, heads: int) -> Shape:
+    return replace(_gpt(layers, hidden, heads), unfused_gelu=True)
+
+
 BUILT_IN = {
-    "gpt2": _gpt(12, 768, 12),
-    "gpt2-medium": _gpt(24, 1024, 16),
-    "gpt2-large": _gpt(36, 1280, 20),
-    "gpt2-xl": _gpt(48, 1600, 25),
+    "gpt2": _gpt2(12, 768, 12),
+    "gpt2-medium": _gpt2(24, 1024, 16),
+    "gpt2-large": _gpt2(36, 1280, 20),
+    "gpt2-xl": _gpt2(48, 1600, 25),
     "gpt3-175b": _gpt(96, 12288, 96),
     "bert-base": _gpt(12, 768, 12, vocab=30522),
     "bert-large": _gpt(24, 1024, 16, vocab=30522),
@@ -137,6 +141,7 @@ def _read_config(path: Path) -> tuple[Shape, int]:
         vocab=size("vocab_size"),
         gated_mlp=is_like_llama or is_gemma,
         tied_embeddings=bool(config.get("tie_word_embeddings", not is_like_llama)),
+        unfused_gelu=config.get("activation_function", config.get("hidden_act")) == "gelu_new",
     )
     if config.get("head_dim") is not None:
         shape = replace(shape, head_size=size("head_dim"))

@@ -21,6 +21,7 @@ class Shape:
     gated_mlp: bool = True
     tied_embeddings: bool = False
     head_size: int | None = None  # where it is not hidden / heads
+    unfused_gelu: bool = False  # Transformers' "gelu_new", which is written as separate operations
 
     @cached_property
     def query_width(self) -> int:

@@ -28,6 +28,7 @@ LLAMA_CONFIG = {
     "max_position_embeddings": 8192,
 }
 GPT2_CONFIG = {
+    "activation_function": "gelu_new",
     "n_embd": 768,
     "n_layer": 12,
     "n_head": 12,
@@ -171,3 +172,16 @@ def test_every_choice_keeps_the_batch_and_gpus_fits_and_is_supported(shape, batc
         assert memory.peak_gib < 0.85 * 80
         used = {"tp": layout.tensor > 1, "pp": layout.pipeline > 1, "recompute": layout.recompute != "none"}
         assert {sharding, *(name for name in used if used[name])} <= allowed | {"ddp"}
+
+
+def test_gpt2s_unfused_gelu_is_counted_as_on_a_real_h100():
+    shape, sequence = find_model("gpt2-medium")
+
+    def peak_gib(micro_batch):
+        layout = Layout(1, micro_batch=micro_batch, accumulation=2)
+        return estimate_memory(
+            Training(shape, sequence, 2 * micro_batch), layout, traits_of("pytorch")
+        ).peak_gib
+
+    assert peak_gib(11) == pytest.approx(39.6, rel=0.1)
+    assert peak_gib(31) > 80  # it ran out of memory
