@@ -13,7 +13,7 @@ import time
 from typing import Callable, Iterable, Iterator, NamedTuple, TypeVar  # noqa: UP035
 
 _Batch = TypeVar("_Batch")
-_CUDA_CONTEXT_MIB = 600  # what a process holds on a GPU besides PyTorch's own pool
+_CUDA_CONTEXT_MIB = 1500  # CUDA and NCCL held 1.3 GiB besides PyTorch's own pool, on an H100
 
 
 class Strategy(NamedTuple):
