@@ -1,15 +1,17 @@
-"""Pairings on real Slurm while jobs end during the cycle itself, which is when Slurm can pick another GPU."""
+"""Pairings on real Slurm when jobs end at the worst moment: after a seat is given, and before it is taken."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
-from testbed import Testbed
+from testbed import Testbed, wait_until
 
 from tests.cluster.controller_site import cycle
 from tests.cluster.packing_site import RECIPE, Crowd, install, running
 
-CYCLES = 25
-WINDOW_S = 4  # about as long as a cycle takes to read, decide and write
+CYCLES = 20
+
+
+def has_a_waiting_seat(cluster):
+    return "shard" in cluster.run("squeue -h -t PENDING -O tres-per-node:0").stdout
 
 
 def main():
@@ -20,13 +22,13 @@ def main():
             crowd.top_up()
             ending = crowd.chance.sample(sorted(running(cluster)), 2)
             actions = pool.submit(cycle, cluster)
-            for job_id in ending:
-                time.sleep(crowd.chance.uniform(0, WINDOW_S / len(ending)))
-                crowd.cancel({job_id})
+            wait_until(lambda actions=actions: has_a_waiting_seat(cluster) or actions.done(), 300)
+            crowd.tally["cycles disturbed"] += not actions.done()
+            crowd.cancel(set(ending))
             crowd.count(actions.result())
             crowd.end_some()
         cycle(cluster)
-        print(f"{CYCLES} cycles, with two jobs cancelled during each: {dict(crowd.tally)}")
+        print(f"{CYCLES} cycles: {dict(crowd.tally)}")
         print(f"Jobs held or lost: {len(crowd.held_or_lost())}")
 
 

@@ -45,9 +45,10 @@ def test_thirty_pairings_amid_other_jobs_all_put_the_intended_two_on_one_gpu(clu
     assert crowd.held_or_lost() == set()
 
 
-def test_a_pair_from_its_start_to_a_third_job_a_requeue_and_a_release(cluster):
-    install(cluster, fast_scheduler=False)
+def test_a_pair_from_its_start_to_a_third_job_a_requeue_and_a_release(cluster, slurm):
+    install(cluster, fast_scheduler=False, extra_lines=("Prolog=/bin/true", "Prolog=/usr/bin/true"))
     assert {finding["level"] for finding in ask(cluster, "doctor")["findings"]} <= {"ok", "warn"}
+    assert slurm.read_site().config.words("Prolog") == ("/bin/true", "/usr/bin/true")
     host = fill(cluster)
     guest = cluster.submit("-G1 -t 90", LIGHT)
     assert f"shards beside job {host}" in " ".join(cluster.fairpack("plan").stdout.split())

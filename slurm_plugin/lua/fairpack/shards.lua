@@ -3,7 +3,8 @@
 local gres = require("fairpack.gres")
 local words = require("fairpack.words")
 
-local MAX_SCRIPT_BYTES = 64 * 1024
+-- The plugin runs under slurmctld's locks, so it reads only so much of a script.
+local MAX_SCRIPT_BYTES, MAX_MENTIONS, MAX_LINE_BYTES = 64 * 1024, 20, 400
 
 local shards = {}
 
@@ -46,8 +47,21 @@ function shards.unseated(per_node, note, restarts)
     end
 end
 
-local function beginning(script)
-    return (script or ""):sub(1, MAX_SCRIPT_BYTES)
+-- Whether `test` holds for what follows this word on some line that is no comment.
+local function any_mention(script, word, test)
+    local text, last = (script or ""):sub(1, MAX_SCRIPT_BYTES), 0
+    for _ = 1, MAX_MENTIONS do
+        last = select(2, text:find(word, last + 1, true))
+        if not last then
+            break
+        end
+        local backwards = text:sub(math.max(1, last - MAX_LINE_BYTES), last):reverse():match("^[^\n]*")
+        local rest = text:sub(last + 1, last + MAX_LINE_BYTES):gsub("\\\r?\n", " "):match("^[^\n]*")
+        if not backwards:find("#%s*$") and test(rest) then
+            return true
+        end
+    end
+    return false
 end
 
 -- srun's own options in what follows it on a line, each with its value. They end at the program's name.
@@ -67,28 +81,25 @@ local function options_in(text)
 end
 
 local function steps_ask_for(script, resource)
-    if not script:find("srun", 1, true) then
-        return false
-    end
-    for line in script:gsub("\\\r?\n", " "):gmatch("[^\n]+") do
-        for name, value in pairs(options_in(not line:find("^%s*#") and line:match("srun(%s.*)") or "")) do
-            local words_of_request = name:gsub("^%-G", "--gpus") .. (name:find("^%-%-[gt]res") and value or "")
-            if words_of_request:find(resource, 1, true) then
+    return any_mention(script, "srun", function(rest)
+        for name, value in pairs(options_in(rest)) do
+            local request = name:gsub("^%-G", "--gpus") .. (name:find("^%-%-[gt]res") and value or "")
+            if request:find(resource, 1, true) then
                 return true
             end
         end
-    end
-    return false
+    end)
 end
 
 -- Slurm refuses a step that asks for what its job lacks, and the TaskProlog unsets these variables.
 function shards.needs_whole_gpu(script)
-    local text = beginning(script)
-    return steps_ask_for(text, "gpu") or text:find("SLURM_GPUS%f[^%w_]") or text:find("SLURM_GPUS_PER_", 1, true)
+    return steps_ask_for(script, "gpu") or any_mention(script, "SLURM_GPUS", function(rest)
+        return not rest:find("^_ON_NODE")
+    end)
 end
 
 function shards.are_needed_by(script)
-    return steps_ask_for(beginning(script), "shard")
+    return steps_ask_for(script, "shard")
 end
 
 return shards
