@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from slurm_plugin.model.job import Job, Place, State, Steering
+from slurm_plugin.model.job import ANYWHERE, Job, Place, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.limits import limit_changes
 from slurm_plugin.policy.menu import Option
-from slurm_plugin.policy.ordering import site_factors
+from slurm_plugin.policy.ordering import MAX_SITE_FACTOR, own_priority, site_factors
 from slurm_plugin.policy.outsiders import overdue, types_wanted
 from slurm_plugin.policy.reasons import requeue_reason, turn_reason
 from slurm_plugin.policy.room import Placement
@@ -21,6 +21,11 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
     types = {job_id: steering.gpu_type for job_id, steering in steerings.items()}
     limits = limit_changes(schedule, types) if schedule.settings.enable.limits else []
     edits = list(_edits(schedule, steerings))
+    requeues = _requeues_by_heir(schedule, steerings)
+    # A guest's seat is no use without its host's restart.
+    for edit in [edit for edit in edits if edit.new.seat and edit.job_id in requeues]:
+        edits.remove(edit)
+        requeues[edit.job_id].append(edit)
     pressing: list[Action] = [
         *_longer_limits(schedule),
         *filter(_is_raise, limits),
@@ -31,18 +36,17 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
         *(x for x in limits if not _is_raise(x)),
         *(e for e in edits if e.job_id not in schedule.placements),
     ]
-    requeues = _requeues_by_heir(schedule, steerings)
 
     most = schedule.settings.cycle.max_changes
     chosen = pressing[:most]
-    for together in requeues:
+    for together in requeues.values():
         if len(chosen) + len(together) > most:
             break
         chosen += together
     chosen += rest[: most - len(chosen)]
     # Limits first, as an edit makes Slurm look again at once; requeues last, when their heirs are in line.
     chosen.sort(key=lambda action: (SetLimit, EditJob, Requeue).index(type(action)))
-    return chosen, len(pressing) + len(rest) + sum(map(len, requeues)) - len(chosen)
+    return chosen, len(pressing) + len(rest) + sum(map(len, requeues.values())) - len(chosen)
 
 
 def _steerings(schedule: Schedule) -> dict[str, Steering]:
@@ -68,6 +72,8 @@ def _in_turn(schedule: Schedule, turn: Turn, site_factor: int) -> Steering:
         return _steering(schedule, turn.candidate, turn.option, site_factor, planned)
     if job.id not in schedule.sharing:  # Its partner is on the way.
         return job.steering._replace(site_factor=site_factor)
+    if job.holdings:  # Its priority dates from its start, and may be lower once it is back in the queue.
+        site_factor = min(site_factor + own_priority(job), MAX_SITE_FACTOR)
     limit_s = schedule.demand.menus.shared_limit_s(job, turn.option, schedule.sharing[job.id].kept)
     place = Place(frozenset({schedule.placements[job.id][0].node}))
     return Steering(turn.option.gpu_type, limit_s, site_factor, place, turn.seat)
@@ -118,6 +124,7 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
         if job.id not in schedule.turns and steerings[job.id] != job.steering:
             reason = "other jobs are ahead of it in line" if menu.options else "no one GPU type will do"
             yield EditJob(job.id, job.steering, steerings[job.id], reason)
+    yield from _freed_outsiders(schedule)
     # A raised time limit may be the very thing that Slurm objects to.
     for job in schedule.snapshot.jobs:
         if (
@@ -132,6 +139,14 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
             and (new := _resting(schedule, schedule.demand.candidate(job))) != job.steering
         ):
             yield EditJob(job.id, job.steering, new, "it cannot start at present")
+
+
+def _freed_outsiders(schedule: Schedule) -> Iterator[EditJob]:
+    """For jobs that were placed, and that their owners have since made Slurm's to place."""
+    for job in schedule.demand.exempt:
+        if job.steering.place != ANYWHERE or job.steering.seat:
+            new = job.steering._replace(place=ANYWHERE, seat=None)
+            yield EditJob(job.id, job.steering, new, "it is now left for Slurm to place")
 
 
 def _longer_limits(schedule: Schedule) -> Iterator[EditJob]:
@@ -149,16 +164,16 @@ def _longer_limits(schedule: Schedule) -> Iterator[EditJob]:
                 yield EditJob(job.id, job.steering, job.steering._replace(time_limit_s=longer_s), reason)
 
 
-def _requeues_by_heir(schedule: Schedule, steerings: Mapping[str, Steering]) -> list[list[Requeue]]:
+def _requeues_by_heir(schedule: Schedule, steerings: Mapping[str, Steering]) -> dict[str, list[Action]]:
     """Some of one job's victims would be no use without the others."""
-    by_heir: dict[str, list[Requeue]] = defaultdict(list)
+    by_heir: dict[str, list[Action]] = defaultdict(list)
     for job_id, turn in schedule.turns.items():
         job, heir_id = turn.candidate.job, turn.heir.job.id if turn.heir else None
         if job.holdings:
             reason = requeue_reason(schedule, turn, names_heir=True)
             requeue = Requeue(job_id, job.restarts, job.steering, steerings[job_id], reason, heir_id)
             by_heir[heir_id or job_id].append(requeue)
-    return list(by_heir.values())
+    return by_heir
 
 
 def _is_raise(limit: SetLimit) -> bool:

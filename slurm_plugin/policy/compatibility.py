@@ -31,14 +31,17 @@ def may_share(job: Job, settings: Settings) -> bool:
     # A wrong pairing is undone by a requeue, so Slurm must allow one.
     if consent is False or request.gpus != 1 or request.exclusive or job.interactive or not job.requeueable:
         return False
-    if job.exemption or job.deadline_s is not None:
+    if job.exemption or job.deadline_s is not None or job.restarts > settings.moves.max_restarts:
         return False
     return bool(consent or job.qos in rules.qos or set(request.partitions) <= set(rules.partitions))
 
 
 def habits_of(job: Job, settings: Settings, *, keeps_running: bool) -> Habits:
-    need_mib = max(job.directives.gpu_mem_mib or 0, job.traits.peak_mem_mib or 0)
+    peak_mib = job.traits.peak_mem_mib or 0
+    need_mib = max(job.directives.gpu_mem_mib or 0, peak_mib)
     strategies = job.directives.strategies or ((Strategy("", need_mib, 1.0),) if need_mib else ())
+    if strategies and (understated_mib := peak_mib - max(s.gpu_mem_mib for s in strategies)) > 0:
+        strategies = tuple(s._replace(gpu_mem_mib=s.gpu_mem_mib + understated_mib) for s in strategies)
     if keeps_running:
         chosen = job.steering.seat and job.steering.seat.strategy
         strategies = tuple(s for s in strategies if s.name == chosen) or strategies[:1]

@@ -1,6 +1,5 @@
 """Dally's delay scheduling (Sharma et al., 2024): a job that the network slows waits for a tight place."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -10,7 +9,7 @@ from itertools import pairwise
 from statistics import fmean, pstdev
 
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.job import ANYWHERE, Job, Place, Request
+from slurm_plugin.model.job import ANYWHERE, Job, Place, Request, State
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.demand import Candidate
@@ -21,6 +20,7 @@ RECENT_WAITS = 20
 # A timer stays within these multiples of what the looser place would cost the job. They are large because a
 # spread job also leaves fragments on several machines, which spread the next job.
 LEAST_WAIT_PER_LOSS, MOST_WAIT_PER_LOSS = 10, 30
+LONE_WAIT_PER_LOSS = 2  # with no other job waiting, only its own loss counts
 
 
 class Tier(IntEnum):
@@ -30,8 +30,10 @@ class Tier(IntEnum):
 
 
 def spread_cost(job: Job) -> float | None:
-    """None if it is unknown, or cannot arise. An owner's 0 asks to be left alone, whatever was measured."""
+    """None if it is unknown, or must not count. An owner's 0 asks to be left alone, whatever was measured."""
     if job.request.gpus == 1 or job.request.max_nodes == 1 or job.interactive or job.exemption:
+        return None
+    if job.deadline_s is not None:  # Slurm would cancel it for waiting.
         return None
     if job.directives.spread_cost == 0 or job.traits.spread_cost is None:
         return job.directives.spread_cost
@@ -77,6 +79,7 @@ class Consolidation:
         for tier, looser in pairwise(tiers):
             loss_s = (self.slowdown(job, looser) - self.slowdown(job, tier)) * candidate.run_s / option.speed
             timer_s = bounded_timer_s(self._memory.waits_s.get(_key(tier, job), ()), loss_s)
+            timer_s = timer_s if self._has_rivals else min(timer_s, LONE_WAIT_PER_LOSS * loss_s)
             until_s += max(min(timer_s, self._rules.max_wait_s), self._rules.min_wait_s)
             yield tier, until_s
 
@@ -143,6 +146,10 @@ class Consolidation:
         )
 
     @cached_property
+    def _has_rivals(self) -> bool:
+        return sum(job.state is State.PENDING and not job.obstacle for job in self._snapshot.jobs) > 1
+
+    @cached_property
     def _racks(self) -> list[frozenset[str]]:
         """None where there is no choice of rack."""
         by_name = defaultdict(set)
@@ -162,7 +169,7 @@ def bounded_timer_s(waits_s: tuple[float, ...], loss_s: float) -> float:
 
 @lru_cache(maxsize=256)
 def tuned_timer_s(waits_s: tuple[float, ...]) -> float:
-    return fmean(waits_s) + 2 * pstdev(waits_s) if len(waits_s) > 1 else math.inf
+    return fmean(waits_s) + 2 * pstdev(waits_s) if waits_s else 0.0
 
 
 def _free_gpus(room: Room, option: Option, rack: frozenset[str]) -> int:

@@ -1,5 +1,6 @@
 """CASH (Sharma et al., 2021): jobs that burst go where credits are, and network-heavy ones elsewhere."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
@@ -8,6 +9,8 @@ from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.job import ANYWHERE, Exemption, Job, Load, Place, State
 from slurm_plugin.model.plan import EditJob
 from slurm_plugin.model.settings import Settings
+
+LONGEST_PIN_S = 600  # If a job has not started by then, Slurm knows of something in its way.
 
 
 class Balances:
@@ -59,9 +62,18 @@ class Balances:
         for job in sorted(waiting, key=lambda job: (-job.priority, job.id)):
             request, allowed = job.request, self._allowed(job) & free.keys()
             cpus, mib = -(-request.cpus // request.nodes), -(-request.memory_mib // request.nodes)
-            with_room = [name for name in allowed if free[name][0] >= cpus and free[name][1] >= mib]
+            with_room = [
+                n for n in allowed if free[n][0] >= cpus and free[n][1] >= mib and self._is_open(job, n)
+            ]
             chosen = self.ranked(job, with_room)[: request.nodes]
-            if job.obstacle or job.more_tasks or request.required_nodes or len(chosen) < request.nodes:
+            is_stalled = self._snapshot.now_s - job.eligible_s > LONGEST_PIN_S
+            if (
+                is_stalled
+                or job.obstacle
+                or job.more_tasks
+                or request.required_nodes
+                or len(chosen) < request.nodes
+            ):
                 chosen = []
             for name in chosen:
                 free[name] = free[name][0] - cpus, free[name][1] - mib
@@ -69,6 +81,11 @@ class Balances:
             place = self.place(job, chosen, allowed)
             reason = self.reason(job, chosen[0]) if place.only_nodes else "credits do not decide its node"
             yield EditJob(job.id, job.steering, job.steering._replace(place=place), reason)
+
+    def _is_open(self, job: Job, name: str) -> bool:
+        node, end_s = self._nodes[name], self._snapshot.now_s + (job.steering.time_limit_s or math.inf)
+        is_taken = job.request.exclusive and node.free_cpus < node.cpus
+        return not is_taken and end_s <= (node.reserved_from_s or math.inf)
 
     def _allowed(self, job: Job) -> frozenset[str]:
         partitions = (p for name in job.request.partitions if (p := self._snapshot.partitions.get(name)))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Node
-from slurm_plugin.model.job import Holding, State
+from slurm_plugin.model.job import Holding, Job, State
 from slurm_plugin.policy import seats
 from slurm_plugin.policy.compatibility import Habits, habits_of, may_share
-from slurm_plugin.policy.costs import Costs
+from slurm_plugin.policy.costs import Costs, is_long
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.schedule import Schedule
@@ -38,8 +38,13 @@ class Guest(NamedTuple):
 
 def guests(schedule: Schedule) -> Iterator[Guest]:
     for candidate in sorted(schedule.demand.waiting, key=lambda candidate: candidate.job.id):
-        if candidate.job.id not in schedule.turns and may_share(candidate.job, schedule.settings):
-            yield Guest(candidate, habits_of(candidate.job, schedule.settings, keeps_running=False))
+        job = candidate.job
+        if (
+            job.id not in schedule.turns
+            and _may_pack(schedule, job)
+            and not _will_reclaim(schedule, candidate)
+        ):
+            yield Guest(candidate, habits_of(job, schedule.settings, keeps_running=False))
 
 
 def hosts(schedule: Schedule, costs: Costs) -> Iterator[Host]:
@@ -54,9 +59,27 @@ def hosts(schedule: Schedule, costs: Costs) -> Iterator[Host]:
             continue
         if not job.holdings:
             holding = holding._replace(device=seats.first_idle(node))
-        if may_share(job, schedule.settings) and (counts := _counts(node, holding, bool(job.holdings))):
+        if _may_pack(schedule, job) and (counts := _counts(node, holding, bool(job.holdings))):
             habits = habits_of(job, schedule.settings, keeps_running=bool(holding.shards))
             yield Host(candidate, habits, costs.left_s(candidate), option, holding, counts)
+
+
+def _may_pack(schedule: Schedule, job: Job) -> bool:
+    """Shards would escape a limit of the site's that fairpack cannot lower to match."""
+    account = schedule.snapshot.accounts.get(job.account)
+    is_capped = account and (account.gpu_cap is not None or account.type_caps)
+    return not is_capped and may_share(job, schedule.settings)
+
+
+def _will_reclaim(schedule: Schedule, candidate: Candidate) -> bool:
+    """A short job gets a whole GPU back from a borrower, and need not make do with half."""
+    if is_long(candidate.job, schedule.settings):
+        return False
+    owed = {u for u in candidate.menu.options if schedule.headroom_gpus(candidate.job.account, u) >= 1}
+    held = ((c.job.account, c.job.holdings[0].gpu_type) for c in schedule.requeueable if owed)
+    return any(
+        gpu_type in owed and schedule.headroom_gpus(account, gpu_type) <= -1 for account, gpu_type in held
+    )
 
 
 def _placed_alone(schedule: Schedule) -> Iterator[tuple[Candidate, Holding]]:

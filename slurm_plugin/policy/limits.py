@@ -1,5 +1,6 @@
 """Typed limits that allow the schedule, and are tight only while another account waits."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -32,6 +33,8 @@ def limit_changes(schedule: Schedule, types: Mapping[str, str | None]) -> list[S
                 else (None, f"{name} needs no limit")
             )
             ceiling, old = ceilings.get(name, {}).get(gpu_type), snapshot.limits.get(name, {}).get(gpu_type)
+            if ceiling is not None:
+                ceiling = max(ceiling - math.ceil(in_shards[slot]), 0)
             new = min((limit for limit in (gpus, ceiling) if limit is not None), default=None)
             if new != old:
                 changes.append(SetLimit(name, gpu_type, old, new, reason))

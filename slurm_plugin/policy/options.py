@@ -48,6 +48,9 @@ class Menus:
         wanted_s = math.ceil(alone_s / max(kept * SHARED_SLACK, LOWEST_SPEED) / 60) * 60
         return int(max(alone_s, min(wanted_s, self._most_time_s(job, option))))
 
+    def has_time_to_share(self, job: Job, option: Option, kept: float) -> bool:
+        return (self.shared_limit_s(job, option, kept) or 0) * kept >= (self.time_limit_s(job, option) or 0)
+
     def _most_time_s(self, job: Job, option: Option) -> float:
         if job.deadline_s is None:
             return option.max_time_s

@@ -98,6 +98,7 @@ def _is_possible(schedule: Schedule, queues: Queues, pairing: Pairing) -> bool:
     node, option = host.holding.node, guest.menu.options[host.option.gpu_type]
     return (
         node in option.nodes
+        and guest.job.request.required_nodes <= {node}
         and schedule.room.has_cpus_and_memory(guest.job.request, option.gpu_type, node)
         and not queues.would_rather_wait(guest, option._replace(speed=option.speed * guest_terms.kept))
         and not bar(schedule, guest, option)
@@ -111,8 +112,7 @@ def _has_time(schedule: Schedule, candidate: Candidate, option: Option, node: st
     menus, job = schedule.demand.menus, candidate.job
     limit_s = menus.shared_limit_s(job, option, kept) or math.inf
     closing_s = schedule.room.nodes[node].reserved_from_s or math.inf
-    is_enough = limit_s * kept >= (menus.time_limit_s(job, option) or 0)
-    return is_enough and schedule.snapshot.now_s + limit_s <= closing_s
+    return menus.has_time_to_share(job, option, kept) and schedule.snapshot.now_s + limit_s <= closing_s
 
 
 def _seat(schedule: Schedule, pairing: Pairing) -> None:

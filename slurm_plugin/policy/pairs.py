@@ -1,6 +1,6 @@
 """The pairs that exist: finish those that are forming, and split those that should not be."""
 
-from slurm_plugin.model.job import Job
+from slurm_plugin.model.job import Job, State
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
 
@@ -13,7 +13,8 @@ def keep_seats(schedule: Schedule) -> None:
     for candidate in schedule.demand.waiting if leaving else ():
         job, seat = candidate.job, candidate.job.steering.seat
         option = candidate.menu.options.get(job.steering.gpu_type or "")
-        if seat and option and (host := leaving.get(seat.partner_id)) and host.holdings:
+        host = leaving.get(seat.partner_id) if seat else None
+        if option and host and host.holdings and host.holdings[0].node in schedule.room.nodes:
             part = schedule.room.holding(job.request, option.gpu_type, host.holdings[0].node, 1)
             schedule.start(Turn(candidate, option, Step.START, seat=seat), (part,))
             schedule.keep_still({part.node})
@@ -33,6 +34,8 @@ def split_pairs(schedule: Schedule) -> None:
                 leavers.insert(0, newer)
         elif _is_slow(schedule, newer.job, older.job):
             cause = "it and its partner are slower together than by turns"
+        elif _lacks_time(schedule, newer) or _lacks_time(schedule, older):
+            cause = "sharing is slower than was expected, and a time limit cannot be raised to match"
         else:
             continue
         if leaver := next(filter(_can_wait_again, leavers), None):
@@ -53,6 +56,15 @@ def _is_slow(schedule: Schedule, job: Job, partner: Job) -> bool:
     return schedule.sharing[job.id].kept + schedule.sharing[partner.id].kept < TAKING_TURNS
 
 
+def _lacks_time(schedule: Schedule, candidate: Candidate) -> bool:
+    job, menu, *_ = candidate
+    option = menu.options.get(job.holdings[0].gpu_type)
+    return bool(
+        option and not schedule.demand.menus.has_time_to_share(job, option, schedule.sharing[job.id].kept)
+    )
+
+
 def _can_wait_again(candidate: Candidate) -> bool:
     job = candidate.job
-    return bool(job.steering.seat) and job.requeueable and job.holdings[0].gpu_type in candidate.menu.options
+    is_ours = job.state is State.RUNNING and bool(job.steering.seat) and job.requeueable
+    return is_ours and job.holdings[0].gpu_type in candidate.menu.options

@@ -17,6 +17,7 @@ class Placing:
     def __init__(self, snapshot: Snapshot, memory: Memory, settings: Settings, demand: Demand) -> None:
         self.consolidation = Consolidation(snapshot, memory, settings)
         self.balances = Balances(snapshot, settings)
+        self._least_cost = settings.consolidation.least_spread_cost
         self._tight_places_are_wanted = settings.enable.can_consolidate and any(
             self.consolidation.minds(candidate.job) for candidate in demand.waiting
         )
@@ -51,4 +52,6 @@ class Placing:
         """Only a job that is known not to mind is spread on purpose."""
         job = candidate.job
         is_flexible = job.request.gpus_per_node is None
-        return self._tight_places_are_wanted and is_flexible and bool(spread_cost(job))
+        return (
+            self._tight_places_are_wanted and is_flexible and 0 < (spread_cost(job) or 0) < self._least_cost
+        )

@@ -22,7 +22,7 @@ from slurm_plugin.policy.schedule import Schedule, current_option
 LEAST_SPEEDUP = 1.3
 LEAST_REPAYMENT = 10
 SLOWED_WEIGHT = 0.5
-LEAST_SPEEDUP_TO_PART = 1.7  # from a partner, while pairs are needed
+LEAST_SPEEDUP_TO_PART = 1.7  # from a partner, while other jobs wait to share
 
 Rank = tuple[int, int]  # QoS priority and Nice, which no cost outweighs within an account
 
@@ -45,9 +45,9 @@ class Queues:
         self._lowest_speeds: dict[str, float] = {}
         self.has_movers = False
         # Whoever left a pair now might soon be restarted again, to form another.
-        self._pairs_are_needed = bool(schedule.sharing) and sum(
+        self._sharers_wait = bool(schedule.sharing) and any(
             may_share(candidate.job, schedule.settings) for candidate in schedule.demand.waiting
-        ) > sum(map(schedule.room.count, schedule.demand.capacity))
+        )
         self._enqueue_waiting()
         for candidate in schedule.requeueable:
             self._enqueue_for_faster_types(candidate)
@@ -106,7 +106,7 @@ class Queues:
             if trial is not current_option(candidate):
                 self._queues[job.account, trial.gpu_type].append((LAST, TRIAL_COST, job.id, candidate, trial))
             return
-        would_pair_again = job.id in self._schedule.sharing and self._pairs_are_needed
+        would_pair_again = job.id in self._schedule.sharing and self._sharers_wait
         least_speed = speed * (LEAST_SPEEDUP_TO_PART if would_pair_again else LEAST_SPEEDUP)
         if least_speed > menu.fastest_speed:
             return

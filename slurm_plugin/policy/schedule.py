@@ -79,7 +79,8 @@ class Schedule:
         for candidate in demand.running:
             self._charge(candidate, candidate.job.holdings, 1)
         self.requeueable = [c for c in demand.running if c.movable and self._may_be_requeued(c)]
-        self.still: set[str] = set()  # running jobs that no longer bid for other GPUs
+        # Running jobs that do not bid for other GPUs. These are about to have theirs to themselves.
+        self.still = {others[job.id].id for job in demand.departing if job.id in others}
 
     def lasting_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
         """Those on which its time limit would end before the site's next reservation, such as maintenance."""

@@ -17,7 +17,7 @@ MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
 SWAP_MARGIN = 3.0  # where it runs already, on a slower type
 RESTART_MARGIN = 1.5  # more, for each time that the job has restarted
-PAIR_MARGIN = 3.0  # more for one of a pair, as its GPU frees only if its partner restarts too
+PAIR_MARGIN = 5.0  # more for one of a pair, as its GPU frees only if its partner restarts too
 
 SWAP_CHOICES = 4  # of each account's dearest jobs; a cheaper one may lose less on the type left to it
 

@@ -176,8 +176,10 @@ class SimulatedCluster:
 
 
 def _request(spec: JobSpec) -> Request:
-    shape = (1, None, None) if spec.spreads else (spec.nodes, spec.nodes, spec.gpus // spec.nodes)
-    return Request(spec.gpus, *shape, partitions=(PARTITION,), named_type=spec.named_type)
+    max_nodes, per_node = (None, None) if spec.spreads else (spec.nodes, spec.gpus // spec.nodes)
+    return Request(
+        spec.gpus, spec.nodes, max_nodes, per_node, partitions=(PARTITION,), named_type=spec.named_type
+    )
 
 
 def _holdings(record: Record) -> tuple[Holding, ...]:

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from slurm_plugin.model.job import ANYWHERE, Holding, Place, State, Traits
+from slurm_plugin.model.job import ANYWHERE, Exemption, Holding, Place, State, Traits
 from slurm_plugin.model.plan import Memory
 from tests.policy import builders
 from tests.policy.builders import HOUR_S, NOW_S, edits, job, on, requeues, written
@@ -9,6 +9,7 @@ NODES = ("a100-1", "a100-2", "a100-3", "a100-4")
 EAST, WEST = frozenset(NODES[:2]), frozenset(NODES[2:])
 DAY_S = 24 * HOUR_S
 ON = {"enable": {"consolidation": True}}
+RIVAL = job("rival", gpus=16, nodes=4, limit_s=100 * DAY_S)
 
 
 def flexible(job_id, gpus, cost, waited_s=60, limit_s=DAY_S, **says):
@@ -63,7 +64,7 @@ def test_as_its_timers_run_out_it_takes_a_rack_and_then_anything():
     memory = Memory(waits_s={"machine 4": (HOUR_S, 3 * HOUR_S), "rack 4": (5 * HOUR_S, 5 * HOUR_S)})
 
     def after(hours, busy):
-        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S, limit_s=HOUR_S / 2), busy=busy)
+        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S, limit_s=HOUR_S / 2), RIVAL, busy=busy)
         return bool(starts(snapshot, memory)), place("a", snapshot, memory)
 
     assert after(3.9, (2, 2, 3, 3)) == (False, Place(max_nodes=1))  # the mean, and two deviations
@@ -74,7 +75,7 @@ def test_as_its_timers_run_out_it_takes_a_rack_and_then_anything():
 
 def test_a_timer_is_bounded_by_what_spreading_would_cost_and_by_the_admin():
     def waits(cost, limit_s, hours, usual_s):
-        snapshot = cluster(flexible("a", 4, cost, hours * HOUR_S, limit_s), busy=(2, 2, 3, 3))
+        snapshot = cluster(flexible("a", 4, cost, hours * HOUR_S, limit_s), RIVAL, busy=(2, 2, 3, 3))
         return not starts(snapshot, Memory(waits_s={"machine 4": (usual_s, usual_s)}))
 
     assert not waits(0.1, HOUR_S, 2, usual_s=DAY_S)
@@ -145,3 +146,18 @@ def test_once_a_plan_is_written_the_next_is_empty():
     snapshot = cluster(flexible("a", 4, 1.0), flexible("b", 8, 1.0), flexible("c", 8, 2.0), busy=(2, 2, 3, 3))
     first = builders.plan(snapshot, **ON)
     assert builders.plan(replace(written(snapshot, first), now_s=NOW_S + 5), first.memory, **ON).actions == ()
+
+
+def test_with_nobody_behind_it_a_job_waits_little_longer_than_it_would_lose():
+    one = flexible("a", 4, 0.1, 3 * HOUR_S)
+    assert starts(cluster(one, busy=(2, 2, 3, 3)))
+    assert not starts(cluster(one, RIVAL, busy=(2, 2, 3, 3)))
+
+
+def test_a_job_with_a_deadline_never_waits():
+    assert starts(cluster(replace(flexible("a", 4, 1.0), deadline_s=NOW_S + 2 * DAY_S), busy=(2, 2, 3, 3)))
+
+
+def test_a_job_that_its_owner_moves_into_a_reservation_is_no_longer_confined():
+    one = replace(flexible("a", 8, 1.0), exemption=Exemption.RESERVATION)
+    assert place("a", cluster(replace(one, steering=one.steering._replace(place=Place(WEST))))) == ANYWHERE

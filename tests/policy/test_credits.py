@@ -56,14 +56,23 @@ def test_nothing_changes_until_the_switch_is_on_or_against_the_owners_choice():
     assert nodes_for(cluster(choosy)) == {"a": ["t4-3"]}
 
 
-@pytest.mark.parametrize(("cpus", "place"), [(2, Place(frozenset({"rich"}))), (8, ANYWHERE)])
-def test_a_job_without_gpus_is_placed_too_and_let_go(cpus, place):
+@pytest.mark.parametrize(
+    ("asks", "waited_s", "place"),
+    [
+        ({"cpus": 2}, 60, Place(frozenset({"rich"}))),
+        ({"cpus": 8}, 60, ANYWHERE),
+        ({"cpus": 2, "exclusive": True}, 60, ANYWHERE),
+        ({"cpus": 2}, 900, ANYWHERE),
+    ],
+)
+def test_a_job_without_gpus_is_let_go_and_pinned_only_where_it_should_start(asks, waited_s, place):
     cloud = tuple(
         Node(name, {}, {}, 8, 4, credits=Credits(cpu_s)) for name, cpu_s in (("poor", 60), ("rich", 3000))
     )
     one = replace(
         loaded("a", Load.CPU, exemption=Exemption.NO_GPUS),
-        request=Request(0, cpus=cpus, partitions=("cloud",)),
+        request=Request(0, partitions=("cloud",), **asks),
+        eligible_s=builders.NOW_S - waited_s,
         steering=Steering(None, 3600, place=Place(is_deferred=True)),
     )
     partitions = {"cloud": Partition("cloud", frozenset({"poor", "rich"}))}

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.model.job import ANYWHERE, Obstacle, Place, Seat, Steering, Strategy, Traits
+from slurm_plugin.model.cluster import Account
+from slurm_plugin.model.job import ANYWHERE, Obstacle, Place, Seat, State, Steering, Strategy, Traits
 from slurm_plugin.model.plan import Memory
 from tests.policy import builders
 from tests.policy.builders import HOUR_S, NOW_S, edits, job, limits, line, on, requeues, written
@@ -106,6 +107,14 @@ def test_nothing_is_packed_until_the_switch_is_on():
         pytest.param(sharer("guest", "stranger"), id="unknown speeds"),
         pytest.param(sharer("guest", interactive=True), id="interactive"),
         pytest.param(sharer("guest", requeueable=False), id="a wrong pairing could not be undone"),
+        pytest.param(sharer("guest", restarts=5), id="has restarted too often"),
+        pytest.param(sharer("guest", request={"required_nodes": frozenset({"a100-2"})}), id="names a node"),
+        pytest.param(
+            sharer(
+                "guest", says={"strategies": (Strategy("only", GIB, 1),)}, traits={"peak_mem_mib": 30 * GIB}
+            ),
+            id="seen to use more than its strategies say",
+        ),
         pytest.param(sharer("guest", request={"cpus": 33}), id="too few CPUs"),
         pytest.param(sharer("guest", request={"allowed_nodes": frozenset({"a100-2"})}), id="node excluded"),
     ],
@@ -234,3 +243,46 @@ def test_once_a_pairing_is_written_the_next_plan_is_empty():
     snapshot = cluster(at(sharer("host"), 1, Seat(14, "gone")), sharer("guest"))
     first = plan(snapshot, Memory())
     assert plan(replace(written(snapshot, first), now_s=NOW_S + 5), first.memory).actions == ()
+
+
+def test_a_guest_gives_up_its_seat_if_the_node_is_drained_while_its_host_saves():
+    snapshot = cluster(at(sharer("host"), 2), sharer("guest"), nodes=("a100-1", "a100-2"))
+    first = plan(snapshot)
+    nodes = replace(snapshot.nodes[0], unavailable="drained"), snapshot.nodes[1]
+    later = replace(written(snapshot, first), nodes=nodes)
+    assert seats(plan(later, replace(first.memory, leaving=("host",)))) == {"guest": None}
+
+
+def test_a_job_whose_partner_is_leaving_stays():
+    snapshot = cluster(*pair("heavy"), idle=[1])
+    assert requeues(plan(snapshot))
+    assert not any(requeues(plan(snapshot, Memory(leaving=(name,)))) for name in ("older", "newer"))
+
+
+def test_a_suspended_job_is_not_split_off():
+    older, newer = pair("hog")
+    assert seats(plan(cluster(older, replace(newer, state=State.SUSPENDED)))) == {"older": None}
+
+
+def test_a_pair_is_split_if_a_limit_can_no_longer_cover_the_slowdown():
+    (requeue,) = requeues(plan(cluster(*pair("heavy"), max_time_s=30 * HOUR_S))).values()
+    assert "a time limit cannot be raised" in requeue.reason
+
+
+def test_shards_count_against_the_admins_own_limits():
+    snapshot = cluster(*pair(), job("plain"), job("other"), idle=[1, 2], limits={"lab-a": {"a100": 3}})
+    assert limits(plan(snapshot, Memory(ceilings={"lab-a": {"a100": 3}}))) == {("lab-a", "a100"): 2}
+    capped = {"lab-a": Account("lab-a", gpu_cap=9)}
+    assert not seats(plan(cluster(at(sharer("host"), 0), sharer("guest"), accounts=capped)))
+
+
+def test_a_short_job_reclaims_a_loan_and_does_not_share():
+    borrowers = (at(job(f"b{d}", "lab-b", limit_s=DAY_S, says={"movable": True}), d) for d in (1, 2, 3))
+    host = at(sharer("host"), 0, Seat(15, "gone"))
+    decided = plan(cluster(host, *borrowers, sharer("guest", limit_s=3 * HOUR_S)))
+    assert (seats(decided), [r.for_job_id for r in requeues(decided).values()]) == ({}, ["guest"])
+
+
+def test_the_cap_on_changes_does_not_part_a_seat_from_its_restart():
+    snapshot = cluster(at(sharer("host"), 2), sharer("guest"))
+    assert [len(seats(plan(snapshot, cycle={"max_changes": most}))) for most in (1, 2)] == [0, 2]

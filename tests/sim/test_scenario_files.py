@@ -99,3 +99,48 @@ def test_a_failed_read_is_one_sentence_and_writes_nothing(tmp_path):
 def test_the_demo_shows_shares_decisions_and_the_comparison():
     shown = CliRunner().invoke(main, ["demo"]).stdout
     assert all(part in shown for part in ("Shares in GPUs", "times as fast on", "Mean completion time"))
+
+
+OPTIONAL = {
+    "pairs.csv": "gpu_type,profile,partner_profile,speed_kept\nA100,net,net,0.7\n",
+    "spread.csv": "profile,spread_cost\nnet,0.4\n",
+    "credits.csv": "node,load,baseline,full_s,start_s\nfast-0,Disk,0.25,1800,900\n",
+}
+
+
+def with_optional_files(path, old="", new=""):
+    for name, text in OPTIONAL.items():
+        (folder_of(path) / name).write_text(text.replace(old, new))
+    return path
+
+
+def test_the_optional_files_and_columns_are_read(tmp_path):
+    folder = with_optional_files(tmp_path)
+    (folder / "cluster.csv").write_text("node,gpu_type,gpus,Rack\nfast-0,a100,4,east\nslow-0,t4,4,\n")
+    (folder / "jobs.csv").write_text(
+        FILES["jobs.csv"].split("\n")[0] + ",load\n1,0,a,3,Any,net,60,600,0,disk\n"
+    )
+    scenario = load_scenario(folder)
+    assert [node.rack for node in scenario.nodes] == ["east", None]
+    assert (scenario.jobs[0].spreads, scenario.jobs[0].load, scenario.buckets[0].start_s) == (
+        True,
+        "disk",
+        900,
+    )
+    assert (scenario.speed_kept("a100", "net", "net"), scenario.spread_costs) == (0.7, {"net": 0.4})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.7", "70", "pairs.csv, line 2: speed_kept is 70, but must be from 0 to 1"),
+        ("0.7\n", "0.7\na100,net,net,0.6\n", "pairs.csv, line 3: this pair is listed twice"),
+        ("net,0.4", "net,-1", "spread.csv, line 2: spread_cost is -1"),
+        ("fast-0", "fast-9", "credits.csv, line 2: cluster.csv has no node fast-9"),
+        ("Disk", "network", "must be one of cpu, disk"),
+        ("0.25", "1", "baseline must be between 0 and 1"),
+    ],
+)
+def test_a_wrong_optional_file_is_refused_with_the_cause(tmp_path, old, new, message):
+    with pytest.raises(FairpackError, match=message):
+        load_scenario(with_optional_files(tmp_path, old, new))
