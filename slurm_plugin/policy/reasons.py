@@ -62,7 +62,7 @@ def requeue_reason(schedule: Schedule, turn: Turn, *, names_heir: bool) -> str:
         return f"its speed on {turn.option.gpu_type} is unknown, and the site allows a trial"
     if not turn.heir:
         where = "alone on" if job.id in schedule.sharing else "on"
-        if schedule.regroups(turn.candidate, turn.option):
+        if turn.option is now and len(job.holdings) > 1:
             where = f"{_TIERS[schedule.placing.consolidation.tier_of(schedule.placements[job.id])]} of"
         gain = turn.option.speed / schedule.speed(turn.candidate)
         return f"it runs {gain:.1f} times as fast {where} {turn.option.gpu_type}"

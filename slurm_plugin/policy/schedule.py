@@ -70,6 +70,7 @@ class Schedule:
         self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
+        self._stopped: set[str] = set()
         self._closing_s = {n.name: n.reserved_from_s for n in snapshot.nodes if n.reserved_from_s}
         self.used: dict[Slot, float] = defaultdict(int)  # each of a pair uses half a GPU
         self.received: dict[str, float] = defaultdict(float)  # throughput, by account
@@ -107,7 +108,12 @@ class Schedule:
 
     def regroups(self, candidate: Candidate, option: Option) -> bool:
         """Whether it runs on several nodes of this very type, and so could use its own GPUs again."""
-        return len(held := candidate.job.holdings) > 1 and held[0].gpu_type == option.gpu_type
+        job = candidate.job
+        return (
+            len(job.holdings) > 1
+            and job.holdings[0].gpu_type == option.gpu_type
+            and job.id not in self._stopped
+        )
 
     def room_without(self, *candidates: Candidate) -> Room:
         room = self.room.copy()
@@ -132,6 +138,7 @@ class Schedule:
     def stop(self, candidate: Candidate) -> None:
         """Take back the GPUs that it holds, or was to start on."""
         held = candidate.job.holdings
+        self._stopped.add(candidate.job.id)
         if candidate.job.id in self.placements:
             held = self.placements.pop(candidate.job.id)
             del self.turns[candidate.job.id]

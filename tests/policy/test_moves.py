@@ -4,7 +4,20 @@ import pytest
 
 from slurm_plugin.model.job import State
 from slurm_plugin.model.plan import Memory
-from tests.policy.builders import HOUR_S, NOW_S, cluster, filling, job, jobs, line, on, plan, requeues, why
+from tests.policy.builders import (
+    HOUR_S,
+    NOW_S,
+    cluster,
+    filling,
+    job,
+    jobs,
+    line,
+    on,
+    plan,
+    requeues,
+    starts,
+    why,
+)
 
 A100S = ["a100-1", "a100-2"]
 MOVABLE = {"movable": True, "profile": "hungry"}
@@ -124,3 +137,10 @@ def test_two_jobs_swap_types_when_one_gains_far_more_than_the_other_loses():
         "eager": ("a100", None),
         "easy": ("t4", "eager"),
     }
+
+
+def test_a_displaced_job_of_several_nodes_is_not_rehoused_on_the_gpus_that_it_gave_up():
+    nodes = ("a100-1", "a100-2")
+    wide = on(job("wide", "lab-a", 8, 2, limit_s=100 * HOUR_S, says={"movable": True}), *nodes)
+    snapshot = cluster(wide, job("short", "lab-b", limit_s=600), nodes=nodes)
+    assert (requeues(plan(snapshot)).keys(), starts(snapshot).keys()) == ({"wide"}, {"short"})
