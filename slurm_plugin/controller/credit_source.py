@@ -18,6 +18,7 @@ from slurm_plugin.model.settings.credits import CreditSource
 
 MAX_OUTPUT_MIB = 4
 KINDS = ("cpu", "disk")
+_DYING_S = 2
 
 Balances = dict[str, dict[str, list[Reading]]]  # by node, then kind; oldest first
 
@@ -71,29 +72,33 @@ def _run(command: Sequence[str], given: str, timeout_s: float) -> str:
     with tempfile.TemporaryFile() as stdin, selectors.DefaultSelector() as pipes:
         stdin.write(given.encode())
         stdin.seek(0)
-        with subprocess.Popen(
+        # `with` would wait for ever on one that cannot be killed, as under sudo or on a dead mount.
+        process = subprocess.Popen(
             command, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
-        ) as process:
-            assert process.stdout
-            assert process.stderr
-            output, complaint = bytearray(), bytearray()
-            pipes.register(process.stdout, selectors.EVENT_READ, output)
-            pipes.register(process.stderr, selectors.EVENT_READ, complaint)
-            try:
-                while pipes.get_map():
-                    if (left_s := deadline_s - time.monotonic()) <= 0:
-                        raise subprocess.TimeoutExpired(command, timeout_s)
-                    for pipe, _ in pipes.select(left_s):
-                        pipe.data.extend(chunk := os.read(pipe.fd, MIB))
-                        if not chunk:
-                            pipes.unregister(pipe.fileobj)
-                    if len(output) + len(complaint) > MAX_OUTPUT_MIB * MIB:
-                        raise ValueError(f"printed more than {MAX_OUTPUT_MIB} MiB")
-                status = process.wait(max(deadline_s - time.monotonic(), 0.1))
-            finally:
-                if process.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+        )
+        assert process.stdout
+        assert process.stderr
+        output, complaint = bytearray(), bytearray()
+        pipes.register(process.stdout, selectors.EVENT_READ, output)
+        pipes.register(process.stderr, selectors.EVENT_READ, complaint)
+        try:
+            while pipes.get_map():
+                if (left_s := deadline_s - time.monotonic()) <= 0:
+                    raise subprocess.TimeoutExpired(command, timeout_s)
+                for pipe, _ in pipes.select(left_s):
+                    pipe.data.extend(chunk := os.read(pipe.fd, MIB))
+                    if not chunk:
+                        pipes.unregister(pipe.fileobj)
+                if len(output) + len(complaint) > MAX_OUTPUT_MIB * MIB:
+                    raise ValueError(f"printed more than {MAX_OUTPUT_MIB} MiB")
+            status = process.wait(max(deadline_s - time.monotonic(), 0.1))
+        finally:
+            process.stdout.close()
+            process.stderr.close()
+            if process.returncode is None:
+                with suppress(OSError, subprocess.TimeoutExpired):
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait(_DYING_S)
     if status:
         last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2][:400]
         raise ValueError(f"failed: {last_line or f'exit status {status}'}")

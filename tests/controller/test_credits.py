@@ -1,3 +1,4 @@
+import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -118,6 +119,23 @@ def test_a_command_that_hangs_is_ended_with_its_children_and_not_retried_until_d
             return
         time.sleep(0.1)
     pytest.fail("The child is still running.")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_command_that_cannot_be_killed_does_not_hold_up_the_cycle(site, monkeypatch):
+    refused = []
+
+    def refuse(*arguments):
+        refused.append(arguments)
+        raise PermissionError
+
+    site.settings = site.settings_with(timeout="1s")
+    site.script.write_text("exec sleep 60")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "killpg", refuse)
+        site.cycle(0)
+    os.killpg(*refused[0])  # which fails if the cycle has waited for its end
+    assert "within 1 s" in site.notices[0]
 
 
 def test_nothing_is_run_or_written_while_credits_are_off(site):
