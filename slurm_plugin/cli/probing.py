@@ -13,6 +13,7 @@ from slurm_plugin.model.errors import FairpackError
 
 if TYPE_CHECKING:
     from slurm_plugin.model.profile import Evidence
+    from slurm_plugin.model.settings import Settings
     from slurm_plugin.probe.running import Outcome
     from slurm_plugin.probe.stalls import Diagnosis
 
@@ -124,7 +125,7 @@ def profile(
         outcome = run_probe(folder, OwnJobs(Runner(settings), probe), stalls, show)
         diagnosis = diagnose(outcome.results, gpus[0]) if stalls and outcome.results else None
         evidence = planning.evidence_of(outcome.results, probe, diagnosis.spread_cost if diagnosis else None)
-        is_stored = _store(settings.paths.publish, evidence, outcome)  # first, as the terminal may be gone
+        is_stored = _store(settings, evidence, outcome)  # first, as the terminal may be gone
 
     _print(outcome, diagnosis, output_format)
     options.warn(*["Interrupted."] * outcome.was_interrupted, *outcome.failures)
@@ -137,12 +138,14 @@ def profile(
     shutil.rmtree(folder.path, ignore_errors=True)
 
 
-def _store(publish: Path, evidence: "list[Evidence]", outcome: "Outcome") -> bool:
+def _store(settings: "Settings", evidence: "list[Evidence]", outcome: "Outcome") -> bool:
     from slurm_plugin.profiles.exchange import hand_in
 
     try:
         if evidence:
-            hand_in(publish, evidence)
+            if not settings.learning.reports:
+                raise FairpackError("This site takes no profiles from users: learning.reports is off.")
+            hand_in(settings.paths.publish, evidence)
     except FairpackError as error:
         outcome.failures.append(f"The result is not stored. {error}")
         return False

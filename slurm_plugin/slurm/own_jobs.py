@@ -7,6 +7,9 @@ from pathlib import Path
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.slurm.runner import Runner
 
+# With these, sbatch would make jobs that could not be followed or cancelled from here.
+_OUT_OF_REACH = ("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SLURM_CLUSTERS")
+
 
 class OwnJobs:
     def __init__(self, runner: Runner, name: str) -> None:
@@ -17,7 +20,8 @@ class OwnJobs:
         """With the caller's environment, as sbatch would. Gives the job's id."""
         turn = [f"--dependency=afterany:{after}"] if after else []
         command = ["sbatch", *options, "--parsable", self._job_name, *turn, str(script)]
-        reply = self._runner.run_as_user(command, {k: v for k, v in os.environ.items() if k not in unset})
+        environment = {k: v for k, v in os.environ.items() if k not in unset and k not in _OUT_OF_REACH}
+        reply = self._runner.run_as_user(command, environment)
         job_id = reply.strip().rpartition("\n")[2].partition(";")[0]
         if not job_id.isdecimal():
             raise ClusterError(f"sbatch printed no job id, but {reply[:200]!r}.")

@@ -126,10 +126,23 @@ def test_a_submission_that_slurm_did_not_confirm_is_cancelled_by_name(fairpack):
     assert f"--name={folder.name}" in (fairpack.home / "cancelled").read_text()
 
 
-def test_a_result_that_cannot_be_stored_is_still_shown(fairpack):
+def test_no_variable_sends_a_job_where_it_cannot_be_cancelled(fairpack, monkeypatch):
+    for name in ("SLURM_CLUSTERS", "SBATCH_WAIT", "SBATCH_ACCOUNT"):
+        monkeypatch.setenv(name, "north")
+    fairpack.stand_ins(sbatch="env | grep =north$ > seen; exit 1", scancel="")
+    fairpack.error("profile --types t4 x.py")
+    assert (fairpack.home / "seen").read_text() == "SBATCH_ACCOUNT=north\n"
+
+
+@pytest.mark.parametrize("cause", ["Cannot write in", "learning.reports is off"])
+def test_a_result_that_cannot_be_stored_is_still_shown(fairpack, cause):
+    if cause.endswith("off"):
+        fairpack.settings("[learning]\nreports = false")
+        (fairpack.home / "reports").mkdir()
     result = {"paces": [{"step_s": 0.5, "noise_s": 0, "rate": 2, "seconds": 30}], "is_cache_as_asked": True}
     finish = f"echo '{json.dumps(result)}' > $(echo fairpack-profile-*)/timing-1.result; echo '7;north'"
     fairpack.stand_ins(sbatch=finish, squeue="", scancel="")
     shown = fairpack.run("profile --types t4 x.py")
     assert (shown.exit_code, "500.0 ms" in shown.stdout) == (1, True)
     assert "The result is not stored" in shown.stderr
+    assert cause in shown.stderr
