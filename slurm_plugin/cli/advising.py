@@ -78,7 +78,11 @@ def advise(
             raise FairpackError(
                 f"{profile.key.name} has only relative speeds; give --took in place of --work."
             )
-        ways = advice.ways_for_profile(profile, prices.machines, gpus)
+        # As for its jobs, the settings' profile closes the cluster's types that it gives no speed.
+        stated = settings.profiles.get(profile.key.name)
+        closed = {gpu_type for gpu_type in profile.speeds if stated and not stated.speeds.get(gpu_type)}
+        machines = [machine for machine in prices.machines if machine.offer.gpu_type not in closed]
+        ways = advice.ways_for_profile(profile, machines, gpus)
         work = _work_done(profile, took) if took else work
 
     is_absolute = work is not None

@@ -58,6 +58,11 @@ def test_nothing_is_offered_that_needs_an_unknown_spread_cost_or_more_memory(fai
     assert {way["machine"] for way in fairpack.json("advise large")["ranked"]} == {"a100", "h100"}
 
 
+def test_a_type_that_the_sites_profile_rules_out_is_not_offered(fairpack):
+    fairpack.settings(PRICES + "[profiles.stated]\nspeeds = {a100 = 1, t4 = 0}")
+    assert ranked(fairpack.json("advise stated")) == [("a100", 1)]
+
+
 def test_relative_speeds_need_one_known_run_time(fairpack):
     assert ranked(fairpack.json("advise stated --took a100=2h"), "seconds")[0] == ("t4", 1, 8 * 3600)
     assert "8.00x" in fairpack.run("advise stated").stdout
