@@ -17,20 +17,25 @@ def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[Ed
     before = cluster.read_jobs({*(edit.job_id for edit in edits), *partner_ids.values()})
     outcomes: list[Outcome] = []
     tried: list[tuple[EditJob, str]] = []
+    unedited: set[str] = set()
     silences = 0
     for edit in edits:
+        unedited.add(edit.job_id)
         if change := change_since(planned[edit.job_id], before.get(edit.job_id)):
             outcomes.append(Outcome(edit, Result.SKIPPED, change))
         elif (partner := planned.get(partner_ids.get(edit.job_id, ""))) and _has_moved_on(partner, before):
             outcomes.append(
                 Outcome(edit, Result.SKIPPED, f"job {partner.id} is no longer there to share with")
             )
+        elif partner and partner.id in unedited:  # such as the time limit that would let it run slower
+            outcomes.append(Outcome(edit, Result.SKIPPED, f"a change to job {partner.id} was not made"))
         elif silences == MAX_SILENCES_IN_A_ROW:
             outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm did not answer to the edits before it"))
         else:
             try:
                 cluster.steer(before[edit.job_id], edit.new)
                 tried.append((edit, ""))
+                unedited.remove(edit.job_id)
                 silences = 0
             except ClusterError as error:
                 tried.append((edit, str(error)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
+from slurm_plugin.controller.finding import some
 from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
@@ -43,6 +44,11 @@ def release(
 
     snapshot = cluster.read()
     report.notices += reconcile(ledger, snapshot)[1]
+    if not ledger.paused and (placed := [job.id for job in snapshot.jobs if _runs_placed(job)]):
+        report.notices.append(
+            f"Running jobs keep their nodes and shards, even through a requeue: {some(placed)}. "
+            "Until they have ended, run `fairpack release` again after any requeue, or use `fairpack pause`."
+        )
     found = {} if clear_limits else ceilings(ledger, snapshot.limits)
     report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(snapshot, found)))
     _forget_restored(ledger, found)
@@ -53,6 +59,10 @@ def _unplaced(requeue: OpenRequeue) -> OpenRequeue:
     """No cycle will see to its partner, so it must not come back with a seat."""
     new = requeue.action.new._replace(place=ANYWHERE, seat=None)
     return requeue._replace(action=replace(requeue.action, new=new))
+
+
+def _runs_placed(job: Job) -> bool:
+    return job.state is not State.PENDING and job.steering.place != ANYWHERE
 
 
 def _put_jobs_back(cluster: Releasable, store: Store, now_s: float) -> list[Outcome]:

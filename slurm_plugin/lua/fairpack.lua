@@ -83,7 +83,7 @@ local function submit(job_desc, part_list, cluster)
         gpu_type, problem = choice.choose(job, wishes, cluster, part_list)
         problems[#problems + 1] = problem
     end
-    local note = { gave_type = gpu_type, directives = wishes }
+    local note = { gave_type = gpu_type, directives = wishes, fits_shards = may_share and wishes.share == nil }
     if cluster.gives_types then
         note.spreads = request and job.spreads
         note.asked_max_nodes = job.max_nodes ~= job.min_nodes and job.max_nodes

@@ -31,7 +31,7 @@ class Ask(NamedTuple):
 def legible(row: Row) -> Row:
     """Slurm takes slips such as `--gres=gpu:1,`. Such a job's GPUs are known only by Slurm's count."""
     try:
-        for text in row.gres_fields.values():
+        for text in (row.per_job, row.per_node, row.per_task, row.per_socket):
             parse_gres(text)
     except ValueError:
         return row._replace(per_job="", per_node="", per_task="", per_socket="")

@@ -212,7 +212,8 @@ def _directives(row: Row, tag: Tag, ask: Ask, layout: Layout, settings: Settings
     if settings.enable.packing and ask.request.gpus == 1 and directives.share is not False:
         partitions = (layout.partitions[name] for name in ask.request.partitions)
         can_be_undone = row.requeue == "1" and row.batch != "0"  # a wrong pairing is undone by a requeue
-        if not can_be_undone or ask.request.exclusive or not can_take_a_seat(row, partitions):
+        is_checked = directives.share or tag.fits_shards
+        if ask.request.exclusive or not (is_checked and can_be_undone and can_take_a_seat(row, partitions)):
             directives = directives._replace(share=False)
     if settings.enable.consolidation and row.switches != "0":
         directives = directives._replace(spread_cost=0.0)  # its owner has said how it should wait

@@ -6,6 +6,7 @@ name can forge a record in it, because its fields are separated by a random stri
 
 import secrets
 from collections.abc import Collection, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from slurm_plugin.model.errors import ClusterError
@@ -21,6 +22,7 @@ GRES_FIELDS = {
     "TresPerTask": "per_task",
     "TresPerSocket": "per_socket",
 }
+_gres_texts = attrgetter(*GRES_FIELDS.values())
 
 
 class Row(NamedTuple):
@@ -81,7 +83,7 @@ class Row(NamedTuple):
 
     @property
     def gres_fields(self) -> dict[str, str]:
-        return {field: getattr(self, name) for field, name in GRES_FIELDS.items()}
+        return dict(zip(GRES_FIELDS, _gres_texts(self), strict=True))
 
 
 class Record(NamedTuple):

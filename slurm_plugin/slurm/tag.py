@@ -35,6 +35,7 @@ class Tag(NamedTuple):
     partitions: tuple[str, ...] = ()  # squeue shows only one while the job runs
     spreads: bool = False  # no --nodes, which squeue shows as --nodes=1
     appends: bool = False  # --open-mode=append, which squeue cannot show
+    fits_shards: bool = False  # it has no `share` line, and the plugin saw nothing against one in its script
     asked_max_nodes: int | None = None  # the top of a range of nodes, which squeue can confuse with a guess
     directives: Directives = NO_DIRECTIVES
 
@@ -93,7 +94,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["asked_limit_s", "gave_limit_s", "site_factor", "ran_on_restarts"], int),
     **dict.fromkeys(["gpu_mem_mib", "grace_s", "shards", "seat_restarts"], int),
     **dict.fromkeys(["asked_max_nodes", "max_nodes", "gave_excluded_crc", "deferred_until_s"], int),
-    **dict.fromkeys(["spreads", "appends", "movable", "share", "planned", "pins"], "1".__eq__),
+    **dict.fromkeys(["spreads", "appends", "movable", "share", "planned", "pins", "fits_shards"], "1".__eq__),
     **dict.fromkeys(["partitions", "types"], _names),
     "speeds": _speeds,
     "strategies": _strategies,

@@ -9,7 +9,7 @@ from slurm_plugin.controller.store import Store
 from slurm_plugin.model.job import ANYWHERE, Exemption, Place, Seat, State
 from slurm_plugin.model.plan import EditJob, Requeue
 from tests.cluster.packing_site import RECIPE, SHARE
-from tests.cluster.remote import Remote
+from tests.cluster.remote import TABLE_PATH, Remote
 
 ON_N2 = Place(frozenset({"n2"}))
 REQUEST = (
@@ -92,6 +92,12 @@ def test_a_request_that_shards_would_change_reads_as_unwilling(cluster, slurm):
     assert [options for options in unsafe if shares(options)] == []
     assert not shares("", "srun --gpus=1 true")
     assert shares("-p rich -c2")
+
+    # The admin's rule reaches only scripts that the plugin has looked at.
+    checked = cluster.submit("--hold -G1")
+    cluster.run(f"rm {TABLE_PATH}")
+    unchecked = cluster.submit("--hold -G1")
+    assert [slurm.job(job_id).directives.share for job_id in (checked, unchecked)] == [None, False]
 
 
 def test_devices_and_free_shards_are_read_as_slurm_has_them(cluster, slurm):

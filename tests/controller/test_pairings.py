@@ -7,9 +7,10 @@ import pytest
 from slurm_plugin.controller.apply import apply, carry_on
 from slurm_plugin.controller.outcome import Result
 from slurm_plugin.controller.store import Store
+from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.job import Holding, Place, Seat, State
 from slurm_plugin.model.plan import EditJob, Requeue
-from tests.controller.fake import FakeCluster, Killed
+from tests.controller.fake import FakeCluster, Killed, raising
 
 PINNED = Place(frozenset({"a100"}))
 
@@ -124,6 +125,16 @@ def test_an_edit_of_a_survivor_does_not_wait_for_its_old_partner(cluster, store)
         [EditJob("1", old, old._replace(time_limit_s=9000), "")],
     )
     assert (cluster.writes, cluster.awaited) == ([("steer", "1")], set())
+
+
+def test_no_guest_joins_a_host_whose_time_limit_could_not_be_raised(cluster, store):
+    cluster.add_survivor("1", device=0)
+    cluster.add("2")
+    cluster.once("steer", raising(ClusterError("refused")))
+    old = cluster.jobs["1"].steering
+    edits = [EditJob("1", old, old._replace(time_limit_s=9000), ""), cluster.seating("2", "1")]
+    outcomes = apply(cluster, store, 0, list(cluster.jobs.values()), edits)
+    assert [outcome.result for outcome in outcomes] == [Result.FAILED, Result.SKIPPED]
 
 
 def test_a_guest_keeps_its_seat_through_its_hosts_grace_and_is_checked_after_it(cluster, store):

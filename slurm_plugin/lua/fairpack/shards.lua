@@ -65,29 +65,39 @@ local function any_mention(script, word, test)
 end
 
 -- srun's own options in what follows it on a line, each with its value. They end at the program's name.
+-- Also whether a variable stands among them.
 local function options_in(text)
-    local options, open = {}, nil
+    local options, open, has_variable = {}, nil, false
     for word in text:gmatch("%S+") do
         local name, equals, value = word:match("^(%-[^=]*)(=?)(.*)")
         if name then
             options[name], open = value, equals == "" and name or nil
         elseif open then
             options[open], open = word, nil
-        elseif not word:find('^"?%$') then -- a variable may hold more options
+        elseif word:find('^"?%$') then
+            has_variable = true
+        else
             break
         end
     end
-    return options
+    return options, has_variable
 end
 
 local function steps_ask_for(script, resource)
-    return any_mention(script, "srun", function(rest)
-        for name, value in pairs(options_in(rest)) do
+    local is_hidden = false
+    local is_named = any_mention(script, "srun", function(rest)
+        local options, has_variable = options_in(rest)
+        is_hidden = is_hidden or has_variable
+        for name, value in pairs(options) do
             local request = name:gsub("^%-G", "--gpus") .. (name:find("^%-%-[gt]res") and value or "")
             if request:find(resource, 1, true) then
                 return true
             end
         end
+    end)
+    -- A variable could hold any such option that the script has elsewhere.
+    return is_named or is_hidden and any_mention(script, "--g", function(rest)
+        return ("g" .. rest):find("^" .. resource) or rest:find("^res[= ]%S*" .. resource)
     end)
 end
 
