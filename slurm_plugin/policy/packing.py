@@ -20,6 +20,7 @@ from slurm_plugin.policy.queueing import LEAST_REPAYMENT, Queues
 from slurm_plugin.policy.schedule import Schedule, Sharing, Step, Turn
 
 URGENCY_POWER = 0.15  # the speed of the shorter of two jobs counts for a little more
+RESTART_WEIGHT = 2  # a restart counts for this much more for each that the host has had
 LEAST_GAIN = 0.1  # in GPUs of the jobs' fastest types
 MOST_EDGES_PER_NODE = 64  # its best. This bounds the work, and loses nothing with as many nodes or fewer.
 
@@ -77,7 +78,8 @@ class _Gains:
         gains: Floats = guest_speeds * urgency - (host.option.speed - host_speeds) / urgency
         if host.restarts:  # Its cost is spread over the time until the first of the two ends.
             ends_per_s = np.maximum(host_speeds / host.left_s, guest_speeds / self._left_s)
-            gains -= LEAST_REPAYMENT * self._schedule.settings.moves.restart_cost_s * ends_per_s
+            weight = LEAST_REPAYMENT * (1 + RESTART_WEIGHT * host.candidate.job.restarts)
+            gains -= weight * self._schedule.settings.moves.restart_cost_s * ends_per_s
         return gains - LEAST_GAIN
 
     def _pace(self, host: Host) -> tuple[Floats, Floats] | None:

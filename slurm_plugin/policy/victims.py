@@ -17,6 +17,7 @@ MARGIN = 3.5
 RECLAIM_MARGIN = 0.5  # where it takes back what was lent
 SWAP_MARGIN = 3.0  # where it runs already, on a slower type
 RESTART_MARGIN = 1.5  # more, for each time that the job has restarted
+PACKING_MARGIN = 4.0  # and more again for each, while jobs share: restarts then also go on forming pairs
 PAIR_MARGIN = 5.0  # more for one of a pair, as its GPU frees only if its partner restarts too
 
 SWAP_CHOICES = 4  # of each account's dearest jobs; a cheaper one may lose less on the type left to it
@@ -91,7 +92,8 @@ class Victims:
         misfit = self._costs.misfits(victim.menu)[current_option(victim).gpu_type]
         size = self._costs.size(victim, self._costs.left_s(victim))
         is_paired = victim.job.id in self._schedule.sharing
-        return size + misfit - RESTART_MARGIN * victim.job.restarts - PAIR_MARGIN * is_paired
+        margin = RESTART_MARGIN + PACKING_MARGIN * bool(self._schedule.sharing)
+        return size + misfit - margin * victim.job.restarts - PAIR_MARGIN * is_paired
 
     def _dearest_first(self, victim: Candidate) -> tuple[float, float, str]:
         return -self._own_costs[victim.job.id], -(victim.job.start_s or 0), victim.job.id
