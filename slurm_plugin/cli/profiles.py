@@ -106,6 +106,7 @@ def import_(path: Path, settings_path: Path | None, as_admin: bool) -> None:
     They become yours. With --as-admin, each belongs to the user in its row, or else to the site.
     """
     from slurm_plugin.controller.profile_sheet import load_profiles
+    from slurm_plugin.model.profile import WORDS
     from slurm_plugin.profiles.exchange import site_file
 
     settings = settings_from(settings_path)
@@ -114,6 +115,9 @@ def import_(path: Path, settings_path: Path | None, as_admin: bool) -> None:
     _store(evidence, settings, as_admin)
     if gpu_types and (absent := {s.gpu_type for each in evidence for s in each.samples} - gpu_types.keys()):
         warn(f"This cluster has no {', '.join(sorted(absent))}, so those rows have no effect.")
+    for each in evidence:
+        if len(each.samples) == 1 and each.samples[0].source in WORDS and not each.samples[0].partner:
+            warn(f"{each.key.name} has a speed for only one type, and it takes two to compare.")
     say(f"Imported {len(evidence)} profile{'s' * (len(evidence) > 1)}, in force from the next cycle.")
 
 

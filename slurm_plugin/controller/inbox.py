@@ -23,6 +23,7 @@ from slurm_plugin.profiles import exchange
 
 MOST_FILES = 50_000  # looked at in one cycle
 MOST_HANDED_IN = 4  # files of one user in one cycle; the others wait
+MOST_WAITING = 100  # of those; more would crowd out everyone's reports
 LITTER_AFTER_S = 600
 _DROP_BOX = 0o1733
 
@@ -47,7 +48,12 @@ class ReportFolder:
                 if handed_in[facts.st_uid] <= MOST_HANDED_IN:
                     evidence += self._evidence_in(path, facts, user)
                     self._spent.append(path)
-            elif abs(snapshot.now_s - facts.st_mtime) > LITTER_AFTER_S:
+                elif handed_in[facts.st_uid] > MOST_HANDED_IN + MOST_WAITING:
+                    self._refusals[:] = [
+                        f"Dropped files of {user}'s from {self._folder}: over {MOST_WAITING} were waiting."
+                    ]
+                    self._spent.append(path)
+            elif _is_litter(facts, snapshot.now_s):
                 self._spent.append(path)
             elif job and job.user == user and (report := _report_in(path, facts, job)):
                 # Of a job's several writers, the same one each time. "calls" comes before "output".
@@ -63,13 +69,12 @@ class ReportFolder:
                 self._folder.chmod(_DROP_BOX)
         except OSError as error:
             return [f"Cannot make {self._folder}: {error.strerror}. Jobs cannot report their speed."]
-        for path in self._spent:
-            with suppress(OSError):
-                try:
-                    path.unlink()
-                except IsADirectoryError:
-                    path.rmdir()
+        _remove(self._spent)
         return self._refusals
+
+    def sweep(self, now_s: float) -> None:
+        """While reports are not read, jobs still write them."""
+        _remove([path for path, facts in self._files() if _is_litter(facts, now_s)])
 
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
         with suppress(OSError), os.scandir(self._folder) as entries:
@@ -86,6 +91,19 @@ class ReportFolder:
             ]
             return []
         return [replace(evidence, key=evidence.key._replace(user=user)) for evidence in found.evidence]
+
+
+def _is_litter(facts: os.stat_result, now_s: float) -> bool:
+    return abs(now_s - facts.st_mtime) > LITTER_AFTER_S
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            try:
+                path.unlink()
+            except IsADirectoryError:
+                path.rmdir()
 
 
 def _report_in(path: Path, facts: os.stat_result, job: Job) -> Progress | None:

@@ -63,6 +63,8 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         _publish(in_force, store, snapshot, status, renews_table=is_success)
         if settings.learning.reports:
             report.notices += inbox.tidy()
+        else:
+            inbox.sweep(snapshot.now_s)
         if is_success:
             store.save_success(snapshot.now_s)
 

@@ -35,10 +35,11 @@ CREATE TABLE journal (
     result TEXT NOT NULL, detail TEXT NOT NULL
 );
 CREATE TABLE history (id INTEGER PRIMARY KEY, at_s REAL NOT NULL, standings BLOB NOT NULL);
-CREATE TABLE profiles (key BLOB PRIMARY KEY, evidence BLOB NOT NULL);
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
+# Apart, since a file of this version may lack it.
+_PROFILES = "CREATE TABLE IF NOT EXISTS profiles (key BLOB PRIMARY KEY, evidence BLOB NOT NULL)"
 
 
 class StateError(FairpackError):
@@ -222,6 +223,7 @@ class Store:
         with closing(self._db.execute("PRAGMA quick_check(1)")) as check:
             if check.fetchone() != ("ok",):
                 raise DamagedStateError(f"The state file {self.path} is damaged.")
+        self._db.execute(_PROFILES)
 
     def _spare_ledger(self) -> Ledger | None:
         try:

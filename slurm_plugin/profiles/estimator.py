@@ -12,6 +12,7 @@ from slurm_plugin.model.cluster import GpuType
 from slurm_plugin.model.profile import (
     LEAST_RATE,
     MOST_RATE,
+    TIMED,
     WORDS,
     Belief,
     Estimate,
@@ -93,12 +94,20 @@ class Estimator:
             speeds=speeds,
             rates=summaries.rates(samples),
             kept=summaries.kept(samples, speeds),
-            peak_mem_mib=summaries.peak_mem_mib(samples),
+            peak_mem_mib=self._peak_mem_mib(samples),
             utilisation=summaries.utilisation(samples),
             spread_cost=summaries.spread_cost(samples, speeds) or _given_spread_cost(layers),
             jobs=len({sample.job for sample in samples if sample.source not in WORDS}),
             at_s=max((layer.at_s for layer in layers), default=0.0),
         )
+
+    def _peak_mem_mib(self, samples: Sequence[Sample]) -> Belief | None:
+        """None if it has run on a GPU with less, since then it takes what it finds, as JAX does."""
+        peak = summaries.peak_mem_mib(samples)
+        if not peak or peak.source not in TIMED:
+            return peak
+        cards = filter(None, (self.gpu_types.get(s.gpu_type) for s in samples if s.source in TIMED))
+        return None if any(card.memory_mib and card.memory_mib < peak.value for card in cards) else peak
 
     def _similar(self, key: Key, *, with_the_sites: bool) -> list[Guess]:
         users = {key.user, ""} if with_the_sites else {key.user} - {""}

@@ -19,7 +19,7 @@ def traits_of(estimate: Estimate, says: Directives, given: Traits, *, has_site_s
     speeds = given.speeds
     if not sources.isdisjoint(TIMED) or not (has_word or sources == {Source.CATALOGUE}):
         speeds = tuple((gpu_type, _rounded(belief.value)) for gpu_type, belief in estimate.speeds.items())
-    peak = estimate.peak_mem_mib
+    peak = None if says.planned else estimate.peak_mem_mib  # a planned job has a layout to fit each type
     if peak and not is_named(estimate.key) and (peak.jobs < _AGREEING_JOBS or peak.error > _AGREEING_ERROR):
         peak = None
     peak_mem_mib = _over(peak, says.gpu_mem_mib, given.peak_mem_mib)

@@ -56,6 +56,11 @@ def test_an_import_is_listed_at_once_and_after_the_cycle_until_it_is_forgotten(f
     assert "No profiles yet" in fairpack("profiles --all")
 
 
+def test_a_speed_with_nothing_to_compare_it_to_is_pointed_out(fairpack):
+    assert "only one type" not in fairpack("profiles import in.csv", SPEEDS)
+    assert "BERT has a speed for only one type" in fairpack("profiles import in.csv", SPEEDS + "BERT,t4,1")
+
+
 def test_the_admins_import_is_the_sites_and_no_user_can_forget_it(fairpack):
     fairpack("profiles import --as-admin in.csv", SPEEDS)
     assert "the site" in fairpack("profiles")

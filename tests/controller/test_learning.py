@@ -178,6 +178,18 @@ def test_three_jobs_that_agree_give_their_kind_a_peak_memory(site, peaks, believ
     assert site.traits("3").peak_mem_mib == believed
 
 
+@pytest.mark.parametrize(
+    ("types", "planned", "believed"),
+    [(["h100"], False, 60_000), (["h100", "t4"], False, None), (["h100"], True, None)],
+)
+def test_a_peak_is_not_held_against_a_job_that_fits_itself_to_its_gpu(site, types, planned, believed):
+    peaks = {"h100": 60_000, "t4": 12_000}
+    runs = tuple(Sample(u, 1, job="probe", seconds=60, peak_mem_mib=peaks[u]) for u in types)
+    hand_in(site.settings.paths.publish, [Evidence(Key("", "", "bert"), runs)])
+    site.add("4", profile="bert", planned=planned)
+    assert site.traits("4").peak_mem_mib == believed
+
+
 def test_the_settings_give_a_named_profile_its_traits(site):
     site.configure(
         profiles={"light": Profile(speeds={"t4": 1}, memory_gib=2, utilisation=0.3, spread_cost=0.4)}
@@ -206,6 +218,13 @@ def test_a_file_that_holds_no_profiles_is_dropped_with_one_notice(site):
     assert site.cycle() == []
 
 
+def test_one_users_files_cannot_pile_up(site):
+    for _ in range(110):
+        hand_in(site.settings.paths.publish, [])
+    assert "over 100 were waiting" in site.cycle()[0]
+    assert len(list(site.folder.iterdir())) == 100
+
+
 def test_with_reports_off_there_is_no_folder_and_nothing_is_read(site):
     site.configure(learning=Learning(reports=False))
 
@@ -216,6 +235,17 @@ def test_with_reports_off_there_is_no_folder_and_nothing_is_read(site):
     site.report("1", 6000)
     site.cycle()
     assert not site.profiles()
+    site.fake.now_s += HOUR_S
+    site.cycle()
+    assert not list(site.folder.iterdir())
+
+
+def test_a_state_file_without_profiles_gains_them(site):
+    with Store(site.settings.paths.state) as store:
+        store._db.execute("DROP TABLE profiles")
+    site.report("1", 6000)
+    assert site.cycle() == []
+    assert site.profiles()
 
 
 def test_with_all_learning_off_what_was_learned_is_kept_but_not_used(site):
