@@ -3,21 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from slurm_plugin.model.job import ANYWHERE, Job, Place, State, Steering
+from slurm_plugin.model.job import ANYWHERE, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
-from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.limits import limit_changes
-from slurm_plugin.policy.menu import Option
-from slurm_plugin.policy.ordering import MAX_SITE_FACTOR, own_priority, site_factors
-from slurm_plugin.policy.outsiders import overdue, types_wanted
 from slurm_plugin.policy.reasons import requeue_reason, turn_reason
-from slurm_plugin.policy.room import Placement
-from slurm_plugin.policy.schedule import Schedule, Step, Turn
+from slurm_plugin.policy.schedule import Schedule
+from slurm_plugin.policy.steerings import is_at_rest, resting, wanted_steerings
 
 
 def changes(schedule: Schedule) -> tuple[list[Action], int]:
     """The most pressing changes within the cap, in the order to apply them, and the number left over."""
-    steerings = _steerings(schedule)
+    steerings = wanted_steerings(schedule)
     types = {job_id: steering.gpu_type for job_id, steering in steerings.items()}
     limits = limit_changes(schedule, types) if schedule.settings.enable.limits else []
     edits = list(_edits(schedule, steerings))
@@ -49,72 +45,6 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
     return chosen, len(pressing) + len(rest) + sum(map(len, requeues.values())) - len(chosen)
 
 
-def _steerings(schedule: Schedule) -> dict[str, Steering]:
-    """For each job that waits, or will."""
-    unordered = {gpu_type for job in overdue(schedule) for gpu_type in types_wanted(schedule, job)}
-    turns = (turn for turn in schedule.turns.values() if turn.option.gpu_type not in unordered)
-    # A pair goes first, or a job that wants any whole GPU could take the very one that it was planned on.
-    line = [t.candidate.job for t in sorted(turns, key=lambda t: not t.seat) if t.step is not Step.YIELD]
-    waiting = schedule.demand.waiting
-    factors = site_factors(line, [c.job for c in waiting]) if schedule.settings.enable.ordering else {}
-    steerings = {
-        job_id: _in_turn(schedule, turn, factors.get(job_id, 0)) for job_id, turn in schedule.turns.items()
-    }
-    return steerings | {c.job.id: _resting(schedule, c) for c in waiting if c.job.id not in steerings}
-
-
-def _in_turn(schedule: Schedule, turn: Turn, site_factor: int) -> Steering:
-    job = turn.candidate.job
-    if not turn.seat:
-        held = schedule.reservations.get(turn.option.gpu_type)
-        gathered = held.placement if held and held.job_id == job.id else None
-        planned = schedule.placements.get(job.id, gathered)
-        return _steering(schedule, turn.candidate, turn.option, site_factor, planned)
-    if job.id not in schedule.sharing:  # Its partner is on the way.
-        return job.steering._replace(site_factor=site_factor)
-    if job.holdings:  # Its priority dates from its start, and may be lower once it is back in the queue.
-        site_factor = min(site_factor + own_priority(job), MAX_SITE_FACTOR)
-    limit_s = schedule.demand.menus.shared_limit_s(job, turn.option, schedule.sharing[job.id].kept)
-    place = Place(frozenset({schedule.placements[job.id][0].node}))
-    return Steering(turn.option.gpu_type, limit_s, site_factor, place, turn.seat)
-
-
-def _steering(
-    schedule: Schedule,
-    candidate: Candidate,
-    option: Option,
-    site_factor: int,
-    planned: Placement | None = None,
-) -> Steering:
-    job = candidate.job
-    if not schedule.settings.enable.gres_edits:
-        return job.steering._replace(site_factor=site_factor)
-    place = schedule.placing.place(schedule.room, candidate, option, planned)
-    return Steering(option.gpu_type, schedule.demand.menus.time_limit_s(job, option), site_factor, place)
-
-
-def _resting(schedule: Schedule, candidate: Candidate) -> Steering:
-    """Out of line, a job has its fastest type, so that it cannot slip onto one that it would regret."""
-    job, menu, *_ = candidate
-    present = menu.options.get(job.steering.gpu_type or "")
-    if present and present.speed == present.limit_speed == 1 and _is_at_rest(job):
-        return (
-            _steering(schedule, candidate, present, 0)
-            if schedule.placing.consolidation.minds(job)
-            else job.steering
-        )
-    if fastest := next(iter(menu.options.values()), None):
-        return _steering(schedule, candidate, fastest, 0)
-    if not schedule.settings.enable.gres_edits:
-        return job.steering._replace(site_factor=0)
-    # No type will do at present. Untyped, Slurm might still place it, but on any type at all.
-    return Steering(job.request.named_type or menu.parking_type, job.asked_limit_s)
-
-
-def _is_at_rest(job: Job) -> bool:
-    return job.steering == Steering(job.steering.gpu_type, job.asked_limit_s)
-
-
 def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[EditJob]:
     for job_id, turn in schedule.turns.items():
         job = turn.candidate.job
@@ -134,10 +64,7 @@ def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[Ed
             or job.id in schedule.memory.leaving
         ):
             continue
-        if (
-            not _is_at_rest(job)
-            and (new := _resting(schedule, schedule.demand.candidate(job))) != job.steering
-        ):
+        if not is_at_rest(job) and (new := resting(schedule, schedule.demand.candidate(job))) != job.steering:
             yield EditJob(job.id, job.steering, new, "it cannot start at present")
 
 
