@@ -108,7 +108,7 @@ def test_replay_names_the_cause_of_a_failure(fairpack, arguments, cause):
 
 
 def test_the_help_and_the_manual_give_the_command_that_the_reader_expects(fairpack):
-    manual = (Path(__file__).parents[2] / "docs/replay.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/topics/replay.md").read_text()
     for text in fairpack("replay", "--help").stdout, manual:
         assert EXPORT_COMMAND.replace(" ", "") in "".join(text.replace("\\", "").split())
 

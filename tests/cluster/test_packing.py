@@ -77,7 +77,7 @@ def test_a_pair_from_its_start_to_a_third_job_a_requeue_and_a_release(cluster, s
 
 def test_a_job_starts_with_a_leaner_strategy_because_it_is_packed(cluster):
     install(cluster)
-    manual = (Path(__file__).parents[2] / "docs/packing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/topics/packing.md").read_text()
     [example] = re.findall(r"(?s)```bash\n(#FAIRPACK share=yes strategy=.*?)```", manual)
     script = f"#FAIRPACK profile=lean\n{example}echo $strategy > strategy-$SLURM_JOB_ID\n{LONER}"
     lean = "[profiles.lean]\nspeeds = { a100 = 1 }\nbeside = { light = 0.9 }\n"
