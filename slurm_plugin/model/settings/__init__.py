@@ -23,6 +23,8 @@ class Paths(Section):
     """The state file, on the head node's own disk."""
     publish: Path = Path(locations.PUBLISH_DIR)
     """The folder for the plugin's table and the status, which login nodes can read."""
+    metrics: Path | None = None
+    """Where each cycle writes Prometheus metrics: a `.prom` file in node_exporter's textfile folder."""
     slurm_bin: Path | None = None
     """The folder of Slurm's commands, where cron's PATH lacks it."""
     slurm_conf: Path | None = None
