@@ -131,6 +131,8 @@ class Cycle(Section):
     """How long one Slurm command may take."""
     table_lifetime_s: Annotated[Seconds, Field(gt=0)] = 15 * MINUTE_S
     """How long the plugin trusts a table. After that it changes no job."""
+    reader: Literal["commands", "pyslurm"] = "commands"
+    """What reads partitions, nodes and jobs: "commands", or "pyslurm", which needs fairpack[pyslurm]."""
 
 
 class GpuTypeFacts(Section):
