@@ -14,6 +14,7 @@ from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.learning import estimator_of, learn
 from slurm_plugin.controller.limits import reconcile
 from slurm_plugin.controller.lock import locked
+from slurm_plugin.controller.metrics import metered
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.profile_files import publish_profiles, republish_profiles
 from slurm_plugin.controller.release import Releasable, release
@@ -38,7 +39,11 @@ Connect = Callable[[Settings], Releasable]
 
 def run(connect: Connect, settings: Settings, report: Report) -> None:
     """One cycle."""
-    with locked(settings.paths.state), Store.salvaging(settings.paths.state) as store:
+    with (
+        locked(settings.paths.state),
+        metered(settings.paths.metrics, report) as reading,
+        Store.salvaging(settings.paths.state) as store,
+    ):
         report.notices += store.notices
         paused = store.ledger.paused
         if paused or _gives_something_up(store.ledger.settings, settings):
@@ -59,6 +64,7 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         mode: Mode = "paused" if paused else "observing" if settings.enable == Enable() else "steering"
         reasons = explain(snapshot, result.memory, in_force)
         status = Status(snapshot.now_s, mode, switches_off(settings), result.plan.standings, reasons)
+        reading.status, reading.hides_standings = status, snapshot.private_usage
         is_success = _keeps_control(result.outcomes)
         _publish(in_force, store, snapshot, status, renews_table=is_success)
         if settings.learning.reports:
@@ -67,6 +73,7 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
             inbox.sweep(snapshot.now_s)
         if is_success:
             store.save_success(snapshot.now_s)
+            reading.is_success = True
 
 
 def let_go(
