@@ -27,6 +27,8 @@ from slurm_plugin.slurm.layout import (
     read_reserved_from_s,
 )
 from slurm_plugin.slurm.publishing import with_site_facts
+from slurm_plugin.slurm.pyslurm_reader import PyslurmReader
+from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.sharing import allows_packing
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
@@ -43,6 +45,7 @@ class SlurmCluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._runner = Runner(settings)
+        self._commands = Reader(self._runner)
         self._config: Config | None = None
         self._background: tuple[Layout, Accounting] | None = None
         self._waiting: list[Job] = []
@@ -51,9 +54,10 @@ class SlurmCluster:
     def read(self) -> Snapshot:
         with _understood():
             self._config = config = read_config(self._runner)
-            layout, accounting = self._background = self._read_layout(), self._read_accounting()
+            reader = self._snapshot_reader(config)
+            layout, accounting = self._background = self._read_layout(reader), self._read_accounting()
             now_s = time.time()
-            jobs = read_jobs(self._runner, layout, accounting, now_s)
+            jobs = read_jobs(reader, layout, accounting, now_s)
             reserved_from_s = read_reserved_from_s(self._runner, now_s)
             racks = read_racks(self._runner, config) if self._settings.enable.consolidation else {}
         self._waiting = [
@@ -97,8 +101,8 @@ class SlurmCluster:
                 accounting = Accounting(self._settings)
                 with suppress(ClusterError):  # jobs can be put back while slurmdbd is down
                     accounting = self._read_accounting()
-                self._background = self._read_layout(), accounting
-            jobs = read_jobs(self._runner, *self._background, time.time(), wanted)
+                self._background = self._read_layout(self._commands), accounting
+            jobs = read_jobs(self._commands, *self._background, time.time(), wanted)
         self._jobs_read_s = time.monotonic()
         return jobs
 
@@ -114,7 +118,7 @@ class SlurmCluster:
         with _understood():
             self._config = config = read_config(self._runner)
             is_readable = config.release >= _OLDEST_READABLE_RELEASE
-            layout = self._read_layout() if is_readable else parse_layout(config, [], "")
+            layout = self._read_layout(self._commands) if is_readable else parse_layout(config, [], [])
             accounting = self._read_accounting()
             user = pwd.getpwuid(os.geteuid()).pw_name
             is_superuser = user in ("root", config["SlurmUser"].partition("(")[0])
@@ -205,9 +209,15 @@ class SlurmCluster:
                 "since on older releases a change of GPU type can leave a job unable to run."
             )
 
-    def _read_layout(self) -> Layout:
+    def _snapshot_reader(self, config: Config) -> Reader:
+        """Only for snapshots: a Slurm upgrade breaks pyslurm, and jobs must still be put back then."""
+        if self._settings.cycle.reader == "pyslurm":
+            return PyslurmReader(self._runner, config)
+        return self._commands
+
+    def _read_layout(self, reader: Reader) -> Layout:
         self._require_release(_OLDEST_READABLE_RELEASE, "cannot read")
-        return read_layout(self._runner, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
+        return read_layout(reader, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
 
     def _read_accounting(self) -> Accounting:
         return read_accounting(self._runner, self._settings, self._known_config()["ClusterName"])

@@ -11,13 +11,14 @@ from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm.gres import parse_tres
 from slurm_plugin.slurm.layout import read_config, read_layout
 from slurm_plugin.slurm.publishing import table_of
+from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
 
 
 def read_hardware(settings: Settings) -> Table:
     runner = Runner(settings)
     try:
-        layout = read_layout(runner, read_config(runner))
+        layout = read_layout(Reader(runner), read_config(runner))
     except (KeyError, ValueError, TypeError) as error:
         raise ClusterError(f"Slurm's list of nodes cannot be understood: {error}.") from error
     gpu_types = {name: describe(name) for name in layout.gpus_by_type}

@@ -19,10 +19,10 @@ from slurm_plugin.slurm.holdings import (
     with_devices,
 )
 from slurm_plugin.slurm.layout import Layout
+from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.rewrites import as_asked
-from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.sharing import can_take_a_seat
-from slurm_plugin.slurm.squeue import Record, Row, read_details, read_records
+from slurm_plugin.slurm.squeue import Record, Row
 from slurm_plugin.slurm.tag import UNLIMITED_S, Tag, read_tag
 from slurm_plugin.slurm.values import UNSET, json_number, parse_limit_s, parse_moment_s
 
@@ -56,13 +56,13 @@ _tag_key = attrgetter(
 
 
 def read_jobs(
-    runner: Runner,
+    reader: Reader,
     layout: Layout,
     accounting: Accounting,
     now_s: float,
     job_ids: Collection[str] | None = None,
 ) -> list[Job]:
-    found = list(parse_jobs(read_records(runner, job_ids), layout, accounting, now_s))
+    found = list(parse_jobs(reader.jobs(job_ids), layout, accounting, now_s))
     started = [(job, row) for job, (row, _) in found if job.state is not State.PENDING and job.request.gpus]
     gpus = {job.id: evident_gpus(row, layout) for job, row in started}
     waiting_arrays = {
@@ -71,7 +71,7 @@ def read_jobs(
     unclear = [job_id for job_id, held in gpus.items() if held is None]
     unclear += [job.id for job, (row, _) in found if _may_count_tasks_per_gpu(job, row)]
     unclear += [job.id for job, row in started if _may_be_joined(job, row, layout, accounting.settings)]
-    details = read_details(runner, {*unclear, *(row.id for row in waiting_arrays.values())})
+    details = reader.job_details({*unclear, *(row.id for row in waiting_arrays.values())})
 
     jobs: list[Job] = []
     arrays: dict[str, list[tuple[Job, list[int]]]] = defaultdict(list)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from slurm_plugin.model.cluster import JobDefaults, Node, Partition
 from slurm_plugin.slurm.gres import Gres, gpus_by_type, joined, parse_gres, parse_tres, shared_cards
+from slurm_plugin.slurm.reader import Reader, key_values
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.sharing import free_shards
 from slurm_plugin.slurm.site import Config
@@ -82,11 +83,9 @@ def read_config(runner: Runner) -> Config:
     return config
 
 
-def read_layout(runner: Runner, config: Config, *, with_cpu_nodes: bool = False) -> Layout:
-    nodes = runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
-    layout = parse_layout(
-        config, nodes, runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
-    )
+def read_layout(reader: Reader, config: Config, *, with_cpu_nodes: bool = False) -> Layout:
+    nodes = reader.nodes()
+    layout = parse_layout(config, nodes, reader.partitions())
     others = (record for record in nodes if with_cpu_nodes and record["name"] not in layout.resources)
     return replace(layout, cpu_nodes=tuple(map(_node, others)))
 
@@ -96,7 +95,7 @@ def read_racks(runner: Runner, config: Config) -> dict[str, str]:
     if not has_topology(config):
         return {}
     racks: dict[str, str] = {}
-    for line in _key_values(runner.read(["scontrol", "show", "topology"])):
+    for line in key_values(runner.read(["scontrol", "show", "topology"])):
         if rack := (line.get("SwitchName") if line.get("Level") == "0" else line.get("BlockName")):
             for name in parse_hostlist(line.get("Nodes", "")):
                 racks.setdefault(name, rack)
@@ -105,10 +104,6 @@ def read_racks(runner: Runner, config: Config) -> dict[str, str]:
 
 def has_topology(config: Config) -> bool:
     return config["TopologyPlugin"].removeprefix("topology/") in ("tree", "block")
-
-
-def _key_values(text: str) -> list[dict[str, str]]:
-    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines()]
 
 
 def read_reserved_from_s(runner: Runner, now_s: float) -> dict[str, float]:
@@ -122,13 +117,13 @@ def read_reserved_from_s(runner: Runner, now_s: float) -> dict[str, float]:
     return starts_s
 
 
-def parse_layout(config: Config, node_records: Sequence[Mapping[str, Any]], partition_text: str) -> Layout:
+def parse_layout(
+    config: Config, node_records: Sequence[Mapping[str, Any]], partition_lines: Sequence[Mapping[str, str]]
+) -> Layout:
     records = {record["name"]: record for record in node_records if gpus_by_type(parse_gres(record["gres"]))}
     resources = {name: parse_gres(record["gres"]) for name, record in records.items()}
     untyped = frozenset(name for name in records if gpus_by_type(resources[name])[None])
-    partitions = {
-        line["PartitionName"]: line for line in _key_values(partition_text) if "PartitionName" in line
-    }
+    partitions = {line["PartitionName"]: line for line in partition_lines if "PartitionName" in line}
     members = _group(node_records, "partitions")
     return Layout(
         config=config,

@@ -5,8 +5,8 @@ name can forge a record in it, because its fields are separated by a random stri
 """
 
 import secrets
-from collections.abc import Collection, Mapping
-from operator import attrgetter
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from slurm_plugin.model.errors import ClusterError
@@ -14,6 +14,7 @@ from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.values import UNSET
 
 _IDS_PER_CALL = 5000  # one argument may be 128 kB long
+_ID_FIELDS = ("number", "array", "task")
 
 # The fields that can ask for GPUs: scontrol's names, and a row's.
 GRES_FIELDS = {
@@ -93,26 +94,30 @@ class Record(NamedTuple):
     further_tasks: list[int]  # of the same array, which Slurm has not yet split from this record
 
 
-def read_records(runner: Runner, job_ids: Collection[str] | None = None) -> list[Record]:
-    """Every job that has not ended, or only these and the rest of their arrays."""
+def read_records(
+    runner: Runner, job_ids: Collection[str] | None = None, fields: Sequence[str] = Row._fields
+) -> list[Record]:
+    """Every job that has not ended, or only these and the rest of their arrays. Other fields are empty."""
     separator = f"~{secrets.token_hex(8)}~"
     # Without --array, squeue folds an edited task back into its array and shows the array's request for it.
     command = ["squeue", "--all", "--array", "--noheader", "--noconvert", "--sort=i"]
     numbers = sorted({job_id.partition("_")[0] for job_id in job_ids or ()})
     if 0 < len(numbers) <= _IDS_PER_CALL:
         command.append(f"--jobs={','.join(numbers)}")
-    columns = ",".join(f"{name}:0{separator}" for name in Row())
+    fields = tuple(dict.fromkeys([*_ID_FIELDS, *fields]))
+    columns = ",".join(f"{Row._field_defaults[field]}:0{separator}" for field in fields)
     try:
         # Unlike a command line, the environment is hidden from other users.
-        return parse_records(runner.read(command, {"SQUEUE_FORMAT2": columns}), separator)
+        return parse_records(runner.read(command, {"SQUEUE_FORMAT2": columns}), separator, fields)
     except ClusterError as error:
         if len(numbers) == 1 and "Invalid job id" in str(error):
             return []
         raise
 
 
-def parse_records(text: str, separator: str) -> list[Record]:
-    cells, width = text.split(separator), len(Row._fields)
+def parse_records(text: str, separator: str, fields: Sequence[str] = Row._fields) -> list[Record]:
+    cells, width = text.split(separator), len(fields)
+    in_row_order = itemgetter(*(fields.index(field) if field in fields else width for field in Row._fields))
     if cells.pop().strip() or len(cells) % width:
         raise ValueError("squeue's output is cut short")
     records: dict[str, Record] = {}
@@ -121,7 +126,7 @@ def parse_records(text: str, separator: str) -> list[Record]:
         if number in records:
             records[number].further_tasks.append(int(cells[first + 2]))
         elif number.isdecimal():
-            records[number] = Record(Row(number, *cells[first + 1 : first + width]), [])
+            records[number] = Record(Row(*in_row_order([number, *cells[first + 1 : first + width], ""])), [])
         else:
             raise ValueError(f"squeue printed {number[:40]!r} in place of a job id")
     return list(records.values())

@@ -1,0 +1,31 @@
+"""Where partitions, nodes and jobs come from, before they are parsed."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from slurm_plugin.slurm import squeue
+from slurm_plugin.slurm.runner import Runner
+
+
+class Reader:
+    """Reads through Slurm's commands. Any other reader gives the same records, in the same spelling."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def partitions(self) -> list[dict[str, str]]:
+        return key_values(self._runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"]))
+
+    def nodes(self) -> list[dict[str, Any]]:
+        return self._runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
+
+    def jobs(self, job_ids: Collection[str] | None = None) -> list[squeue.Record]:
+        return squeue.read_records(self._runner, job_ids)
+
+    def job_details(self, job_ids: Collection[str]) -> dict[int, Mapping[str, Any]]:
+        return squeue.read_details(self._runner, job_ids)
+
+
+def key_values(text: str) -> list[dict[str, str]]:
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines()]
