@@ -76,7 +76,7 @@ class Testbed:
         self.down()
 
     def _up(self) -> None:
-        image = ensure_image(self._docker, self.recipe.suite, self.recipe.image_steps)
+        image = ensure_image(self._docker, self.recipe)
         self._docker.networks.create(self.name, internal=True, labels={LABEL: self.name})
         mounts = {str(CHECKOUT): MOUNTED_CHECKOUT, **self.recipe.mounts}
         head = self._docker.api.create_container(

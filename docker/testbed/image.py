@@ -3,25 +3,42 @@
 import fcntl
 import hashlib
 import io
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 from docker import DockerClient
-from docker.errors import APIError, BuildError
+from docker.errors import APIError, BuildError, ImageNotFound
+from testbed.recipe import Recipe
 
 DOCKERFILE = Path(__file__).parent.parent / "Dockerfile"
 
 
-def ensure_image(client: DockerClient, suite: str, extra_steps: str = "") -> str:
-    dockerfile = DOCKERFILE.read_text() + extra_steps
-    tag = f"fairpack-testbed:{suite}-{hashlib.sha256(dockerfile.encode()).hexdigest()[:12]}"
+def ensure_image(client: DockerClient, recipe: Recipe) -> str:
+    if not recipe.image:
+        return _built(client, _dockerfile(recipe.suite) + recipe.image_steps, recipe.suite)
+    try:
+        given = client.images.get(recipe.image).id
+    except ImageNotFound:
+        raise RuntimeError(f"FAIRPACK_TEST_IMAGE names {recipe.image}, which Docker does not have.") from None
+    return _built(client, f"FROM {given}\n{recipe.image_steps}") if recipe.image_steps else given
+
+
+def _dockerfile(suite: str) -> str:
+    """bookworm's Python libraries are too old for fairpack, which must then run outside the containers."""
+    text = DOCKERFILE.read_text()
+    return re.sub(r"python3-\S+", "", text) if suite == "bookworm" else text
+
+
+def _built(client: DockerClient, dockerfile: str, suite: str | None = None) -> str:
+    tag = f"fairpack-testbed:{suite or 'given'}-{hashlib.sha256(dockerfile.encode()).hexdigest()[:12]}"
     with Path(tempfile.gettempdir(), "fairpack-testbed.lock").open("a") as lock:
         if not client.images.list(tag):
             fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test workers build it once
         if not client.images.list(tag):
-            _build(client, dockerfile, _base(client, suite), tag)
+            _build(client, dockerfile, _base(client, suite) if suite else "", tag)
     return tag
 
 

@@ -69,7 +69,8 @@ class Recipe:
     extra_lines: tuple[str, ...] = ()  # for slurm.conf, such as more partitions
 
     # These cannot.
-    suite: str = os.environ.get("FAIRPACK_TEST_SUITE", "trixie")
+    suite: str = os.environ.get("FAIRPACK_TEST_SUITE", "trixie")  # Debian's release, and so Slurm's
+    image: str = os.environ.get("FAIRPACK_TEST_IMAGE", "")  # with any other Slurm, in place of the suite's
     nodes: Mapping[str, Mapping[str, int]] = field(default_factory=lambda: SIX_NODES)  # type "" is untyped
     shards_per_gpu: int = 0
     racks: Mapping[str, str] = field(default_factory=dict)  # each leaf switch's nodes, such as "n[1-2]"
