@@ -5,13 +5,21 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from slurm_plugin.model.errors import FairpackError
-from submit.arguments import CommandLine, Option
+from submit.arguments import OWN_PREFIX, CommandLine, Option
 
 # sbatch's own rules: quotes group, a backslash escapes, and # begins a comment.
 _PIECE = r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WORD = re.compile(rf"""#.*|(?:{_PIECE}|[^\s"'#\\])+|["']""")
 _DIRECTIVE = re.compile(r"\s*#FAIRPACK(?:\s|$)")
-_DIRECTIVE_WORD = re.compile(r"""#.*|[^\s=]+="[^"]*"|[^\s=]+='[^']*'|\S+""")
+# The forms that lua/fairpack/directives.lua reads.
+_DIRECTIVE_WORD = re.compile(
+    r"""\#.* | (?P<key>[^\s=,]+) (?:
+        \s*=\s* (?: (?P<quote>["']) (?P<quoted>.*?) (?P=quote)
+                  | (?P<bare> (?: \S*,\s+ (?=[^\s=\#]++\s*+(?!=)) )* \S* ) )  # a list may have spaces
+      | \s+ (?P<answer>yes|no|true|false|1|0) (?![^\s,])  # or `movable no` would mean yes
+    )?""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -28,15 +36,8 @@ class Script:
 
     @property
     def directives(self) -> list[Option]:
-        """Read as the plugin reads them, but that a quoted value may have spaces."""
         lines = (line.split("#FAIRPACK", 1)[1] for line in filter(_DIRECTIVE.match, self.head))
-        words = (
-            word.partition("=") for line in lines for word in _DIRECTIVE_WORD.findall(line) if word[0] != "#"
-        )
-        return [
-            (key.lower().replace("_", "-"), re.sub(r"""^(["'])(.*)\1$""", r"\2", value) if equals else None)
-            for key, equals, value in words
-        ]
+        return [_directive(word) for line in lines for word in _DIRECTIVE_WORD.finditer(line) if word["key"]]
 
     @property
     def has_late_directives(self) -> bool:
@@ -68,6 +69,13 @@ def sbatch_directive(option: Option) -> str:
     if not re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"#SBATCH --{name}={value}"
+
+
+def _directive(word: re.Match[str]) -> Option:
+    key = word["key"].lower().replace("_", "-").removeprefix("--").removeprefix(OWN_PREFIX)
+    if word["bare"] is not None:
+        return key, word["bare"].removesuffix(",")
+    return key, word["answer"] or word["quoted"]
 
 
 def _words(line: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What the user asks of fairpack. Each `--fp-KEY VALUE` is also `#FAIRPACK KEY=VALUE`."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
@@ -36,7 +37,7 @@ def _one_of(*choices: str) -> Callable[[str], Any]:
 
 
 def _list_of(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    return lambda text: tuple(dict.fromkeys(map(parse, text.split(","))))
+    return lambda text: tuple(dict.fromkeys(map(parse, re.split(r",\s*", text))))
 
 
 def signal_name(text: str) -> str:
@@ -50,7 +51,7 @@ def _mib(text: str) -> int:
     size = re.fullmatch(rf"({_NUMBER})([KMGT])(?:I?B)?", text.upper())
     if not size or float(size[1]) * _MIB[size[2]] < 1:
         raise ValueError("it must be a size such as 24G")
-    return round(float(size[1]) * _MIB[size[2]])
+    return math.ceil(float(size[1]) * _MIB[size[2]])
 
 
 def _seconds(text: str) -> int:

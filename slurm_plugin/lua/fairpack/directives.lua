@@ -2,10 +2,14 @@
 
 local words = require("fairpack.words")
 
-local MAX_HEADER_LINES, MAX_LINE_BYTES, MAX_PROBLEMS, MAX_STRATEGIES = 1000, 4096, 5, 8
+-- The plugin runs under slurmctld's locks, so it reads only so much of a script.
+local MAX_HEADER_LINES, MAX_HEADER_BYTES, MAX_LINE_BYTES = 1000, 64 * 1024, 4096
+local TOO_LONG = "a #FAIRPACK line is ignored if it is over 4 KiB, or is not within the first 1000 lines and 64 KiB"
+local MAX_PROBLEMS, MAX_STRATEGIES = 5, 8
+local NO_BREAK_SPACE = "\194\160" -- as in a line that is copied from a web page
 local MIB = { k = 1 / 1024, m = 1, g = 1024, t = 1024 * 1024 }
 local SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
-local ANSWERS = { [""] = true, yes = true, ["true"] = true, no = false, ["false"] = false }
+local ANSWERS = { yes = true, ["true"] = true, ["1"] = true, no = false, ["false"] = false, ["0"] = false }
 local SIGNALS = words.set({ "HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU" })
 local LOADS = words.set({ "cpu", "disk", "network" })
 
@@ -102,20 +106,58 @@ local KEYS = {
     load = { field = "load", parse = load, example = "disk" },
 }
 
--- Calls `visit` with what follows the prefix on each line of the header that has it.
+-- Calls `visit` with what follows the prefix on each line of the header that has it. Says whether it saw them all.
 local function each_line(script, prefix, visit)
-    local first = 1
+    local first, saw_all = 1, true
     for _ = 1, MAX_HEADER_LINES do
         local last = script:find("\n", first, true) or #script + 1
-        local line = script:sub(first, math.min(last - 1, first + MAX_LINE_BYTES))
-        if first > #script or line:find("^%s*[^#%s]") then
-            return
+        local line = script:sub(first, math.min(last - 1, first + MAX_LINE_BYTES)):gsub(NO_BREAK_SPACE, " ")
+        if first > #script or line:match("^%s*(.?)"):find("[^#]") then
+            return saw_all
+        elseif last > MAX_HEADER_BYTES then
+            break
         end
         local rest = line:match(prefix .. "(%s.*)")
-        if rest then
-            visit((rest:gsub("%s#.*", "")))
+        if rest and last - first > MAX_LINE_BYTES then
+            saw_all = false
+        elseif rest then
+            visit(rest)
         end
         first = last + 1
+    end
+    return saw_all and not script:find("#FAIRPACK", first, true)
+end
+
+-- The value that follows a key, if any, and where it ends. submit/script.py reads the same forms.
+local function value_at(line, at)
+    local answer_word, past_answer = line:match("^([^%s,]+)()", at)
+    if answer_word and answer(answer_word) ~= nil then -- or `movable no` would mean yes
+        return answer_word, past_answer
+    end
+    local _, quoted, past_quote = line:match("^=%s*([\"'])(.-)%1()", at)
+    if quoted then
+        return quoted, past_quote
+    end
+    local first, past = line:match("^=%s*()%S*()", at)
+    if not first then
+        return nil, at
+    end
+    while line:sub(past - 1, past - 1) == "," do -- a list may have spaces after its commas
+        local past_item, equals = line:match("^%s+[^%s=#]+()%s*(=?)", past)
+        if equals ~= "" then
+            break
+        end
+        past = past_item
+    end
+    return line:sub(first, past - 1):gsub(",$", ""), past
+end
+
+local function each_word(line, visit)
+    local key, at = line:match("^[%s,=]*([^%s,=]+)%s*()")
+    while key and key:sub(1, 1) ~= "#" do
+        local text, past = value_at(line, at)
+        visit(key:lower():gsub("_", "-"):gsub("^%-%-", ""):gsub("^fp%-", ""), text)
+        key, at = line:match("^[%s,=]*([^%s,=]+)%s*()", past)
     end
 end
 
@@ -128,19 +170,23 @@ local directives = {}
 -- The owner's wishes, and what to tell them about those that cannot be read. Unknown keys are the wrapper's.
 function directives.parse(script)
     local wishes, problems = {}, {}
-    each_line(script or "", "^%s*#FAIRPACK", function(line)
-        for word in line:gmatch("%S+") do
-            local key, text = word:match("^([^=]*)=?(.*)$")
-            local known = KEYS[key:lower():gsub("_", "-")]
-            local value = known and known.parse(text:match("^[\"'](.*)[\"']$") or text)
-            if value ~= nil then
-                wishes[known.field] = value
-            elseif known and #problems < MAX_PROBLEMS then
-                local advice = "#FAIRPACK %s is ignored; write it like %s=%s"
-                problems[#problems + 1] = advice:format(shown(word), key, known.example)
-            end
+    local function take(key, text)
+        local known = KEYS[key]
+        if not known then
+            return
         end
+        local value = known.parse(text and text:gsub(",%s+", ",") or known.parse == answer and "yes" or "")
+        if value ~= nil then
+            wishes[known.field] = value
+        elseif #problems < MAX_PROBLEMS then
+            local word = shown(text and key .. "=" .. text or key)
+            problems[#problems + 1] = ("#FAIRPACK %s is ignored; write it like %s=%s"):format(word, key, known.example)
+        end
+    end
+    local saw_all = each_line(script or "", "^%s*#FAIRPACK", function(line)
+        each_word(line, take)
     end)
+    problems[#problems + 1] = not saw_all and TOO_LONG or nil
     return wishes, problems
 end
 
@@ -148,7 +194,7 @@ end
 function directives.appends_to_log(script)
     local appends = false
     each_line(script or "", "^#SBATCH", function(line)
-        local mode = line:match("%-%-open%-mode[= ](%a+)")
+        local mode = line:gsub("%s#.*", ""):match("%-%-open%-mode[= ](%a+)")
         appends = mode == "append" or appends and not mode
     end)
     return appends

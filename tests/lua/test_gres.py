@@ -1,0 +1,42 @@
+"""The plugin and the controller must read and rewrite a request alike."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slurm_plugin.model.words import quote
+from slurm_plugin.slurm.gres import gpus_by_type, parse_gres, retyped
+from tests.lua.harness import Plugin
+
+type_names = st.from_regex(r"[a-z0-9_.-]{0,8}[a-f][a-z0-9_.-]{0,8}", fullmatch=True)
+others = st.lists(st.sampled_from(["cpu=4", "gres/gpuram:no_consume:48G", "gres/gpu_mem:2"]), max_size=2)
+
+
+@pytest.fixture(scope="module")
+def lua(tmp_path_factory):
+    return Plugin(tmp_path_factory.mktemp("plugin")).lua
+
+
+@st.composite
+def requests(draw):
+    gpu_type, count = draw(st.none() | type_names), draw(st.none() | st.integers(1, 999))
+    entry = draw(st.sampled_from(["gpu", "gres:gpu", "gres/gpu"]))
+    entry += f":{gpu_type}" if gpu_type else ""
+    entry += f"{draw(st.sampled_from(':='))}{count}" if count else ""
+    return ",".join([*draw(others), entry, *draw(others)]), gpu_type, count or 1
+
+
+@given(requests(), st.none() | type_names)
+def test_a_request_is_counted_and_retyped_as_the_controller_does_it(lua, asked, new_type):
+    (text, gpu_type, count), gres = asked, lua.eval('require("fairpack.gres")')
+    fields = lua.table(tres_per_node=text)
+    request = gres.parse(fields)
+    assert {request.type: request.tres_per_node} == gpus_by_type(parse_gres(text)) == {gpu_type: count}
+    assert gres.retyped(fields, new_type).tres_per_node == retyped(text, new_type)
+
+
+@given(st.text())
+def test_any_text_is_quoted_as_the_controller_quotes_it(lua, text):
+    words = lua.eval('require("fairpack.words")')
+    assert words.quote(text) == quote(text)
+    assert words.unquote(quote(text)) == text
