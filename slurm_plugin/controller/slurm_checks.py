@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from shlex import quote
 
-from slurm_plugin.controller.cycle import too_old
 from slurm_plugin.controller.finding import Finding, fail, ok, some, warn
 from slurm_plugin.model.settings import Limits, Settings
 from slurm_plugin.slurm.accounting import managed_qos_name
 from slurm_plugin.slurm.gres import by_type
-from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Association, QosRecord, Site
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Association, QosRecord, Site, too_old
 
 
 def check_slurm(site: Site, settings: Settings) -> Iterator[Finding]:
@@ -105,7 +104,7 @@ def _scheduling(site: Site) -> Iterator[Finding]:
 
 def _requeues(site: Site) -> Iterator[Finding]:
     config = site.config
-    if config["JobFileAppend"].lower() in ("1", "yes"):
+    if config.appends_to_logs:
         yield ok("A requeued job appends to its log.")
     else:
         yield warn(

@@ -31,7 +31,7 @@ from slurm_plugin.slurm.pyslurm_reader import PyslurmReader
 from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.sharing import allows_packing
-from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site, too_old
 
 _OLDEST_READABLE_RELEASE = (24, 5)  # before it, the JSON for nodes and allocations had other shapes
 _POLL_S = 0.5
@@ -140,7 +140,7 @@ class SlurmCluster:
             )
 
     def set_limits(self, changes: Sequence[SetLimit]) -> None:
-        self._require_release(OLDEST_WRITABLE_RELEASE, "changes nothing on")
+        self._require_release(OLDEST_WRITABLE_RELEASE)
         failures = []
         for command in commands.set_limits(changes, self._settings, self._known_config()["ClusterName"]):
             try:
@@ -192,7 +192,7 @@ class SlurmCluster:
         self._write(commands.resume(job))
 
     def _write(self, to_run: Iterable[commands.Command]) -> None:
-        self._require_release(OLDEST_WRITABLE_RELEASE, "changes nothing on")
+        self._require_release(OLDEST_WRITABLE_RELEASE)
         for command in to_run:
             self._runner.write(command)
 
@@ -201,13 +201,9 @@ class SlurmCluster:
             self._config = self._config or read_config(self._runner)
         return self._config
 
-    def _require_release(self, oldest: tuple[int, int], refusal: str) -> None:
-        config = self._known_config()
-        if config.release < oldest:
-            raise ClusterError(
-                f"fairpack {refusal} Slurm {config['SLURM_VERSION']}. It needs 24.11 or newer, "
-                "since on older releases a change of GPU type can leave a job unable to run."
-            )
+    def _require_release(self, oldest: tuple[int, int]) -> None:
+        if (release := self._known_config().release) < oldest:
+            raise ClusterError(too_old(release))
 
     def _snapshot_reader(self, config: Config) -> Reader:
         """Only for snapshots: a Slurm upgrade breaks pyslurm, and jobs must still be put back then."""
@@ -216,7 +212,7 @@ class SlurmCluster:
         return self._commands
 
     def _read_layout(self, reader: Reader) -> Layout:
-        self._require_release(_OLDEST_READABLE_RELEASE, "cannot read")
+        self._require_release(_OLDEST_READABLE_RELEASE)
         return read_layout(reader, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
 
     def _read_accounting(self) -> Accounting:

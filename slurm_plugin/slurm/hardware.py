@@ -1,6 +1,5 @@
 """The cluster's GPUs and their billing weights, as any user can read them, with or without a controller."""
 
-import re
 import time
 
 from slurm_plugin.model.cluster import Snapshot
@@ -31,11 +30,9 @@ def read_billing_weights(settings: Settings, table: Table) -> dict[tuple[str, st
     runner = Runner(settings)
     # A typed GPU is also counted as gres/gpu, so Slurm adds the two weights or takes the larger.
     combine = max if any("MAX_TRES" in flag for flag in read_config(runner).words("PriorityFlags")) else sum
-    listing = runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
     found = {}
-    for partition, text in re.findall(
-        r"^PartitionName=(\S+).* TRESBillingWeights=(\S+)", listing, re.MULTILINE
-    ):
+    for line in Reader(runner).partitions():
+        partition, text = line["PartitionName"], line.get("TRESBillingWeights", "")
         weights = {name.lower(): value for name, value in parse_tres(text).items()}
         for gpu_type in table.partitions[partition].types if partition in table.partitions else ():
             given = [

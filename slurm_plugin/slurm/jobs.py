@@ -167,7 +167,7 @@ def _job(
     (_, asked_limit_s), restarts = _limits_s(row, tag), int(row.restarts)
     # fairpack notes `ran_on` with any change of type, so without a note it still has that of the last run.
     ran_on = tag.ran_on if tag.ran_on_restarts == restarts else ask.gpu_type
-    appends = tag.appends or layout.config["JobFileAppend"].lower() in ("1", "yes")
+    appends = tag.appends or layout.config.appends_to_logs
     logs = (("StdOut", row.stdout), ("StdErr", row.stderr))
     is_placing = settings.enable.packing or settings.enable.consolidation or settings.enable.credits
     return Job(

@@ -123,7 +123,7 @@ def parse_layout(
     records = {record["name"]: record for record in node_records if gpus_by_type(parse_gres(record["gres"]))}
     resources = {name: parse_gres(record["gres"]) for name, record in records.items()}
     untyped = frozenset(name for name in records if gpus_by_type(resources[name])[None])
-    partitions = {line["PartitionName"]: line for line in partition_lines if "PartitionName" in line}
+    partitions = {line["PartitionName"]: line for line in partition_lines}
     members = _group(node_records, "partitions")
     return Layout(
         config=config,

@@ -15,7 +15,8 @@ class Reader:
         self._runner = runner
 
     def partitions(self) -> list[dict[str, str]]:
-        return key_values(self._runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"]))
+        text = self._runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
+        return [line for line in key_values(text) if "PartitionName" in line]
 
     def nodes(self) -> list[dict[str, Any]]:
         return self._runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")

@@ -59,6 +59,10 @@ class Config:
         major, minor = self["SLURM_VERSION"].split(".")[:2]
         return int(major), int(minor)
 
+    @property
+    def appends_to_logs(self) -> bool:
+        return self["JobFileAppend"].lower() in ("1", "yes")
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -70,7 +74,12 @@ class Site:
     partition_qos: Mapping[str, str]  # for partitions with GPUs and a QoS
     gpus_by_type: Mapping[str, int]  # empty on a release too old to be read
     untyped_gpu_nodes: tuple[str, ...]
-    allow_qos: Mapping[str, frozenset[str]] = field(
-        default_factory=dict
-    )  # of any partition that has AllowQos
+    allow_qos: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by partition, where it is set
     nodes: tuple[Node, ...] = ()  # with their shards, even where the configuration rules out packing
+
+
+def too_old(release: tuple[int, int]) -> str:
+    return (
+        f"fairpack changes nothing on Slurm {release[0]}.{release[1]:02}. It needs 24.11 or newer, "
+        "since on older releases a change of GPU type can leave a job unable to run."
+    )

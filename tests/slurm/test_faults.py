@@ -51,7 +51,7 @@ def fake(tmp_path):
 )
 def test_nothing_is_written_to_an_old_release(fake, tmp_path, write):
     settings = fake("scontrol", f'echo "$@" >> {tmp_path}/calls; echo "SLURM_VERSION = 24.05.8"')
-    with pytest.raises(ClusterError, match=r"changes nothing on Slurm 24\.05\.8"):
+    with pytest.raises(ClusterError, match=r"changes nothing on Slurm 24\.05"):
         write(SlurmCluster(settings))
     assert (tmp_path / "calls").read_text() == "show config\n"
 
