@@ -110,6 +110,17 @@ class SlurmCluster:
         with _understood():
             return self._read_accounting().limits()
 
+    def read_limits_of_all(self) -> GpuCounts:
+        """With the accounts that have none."""
+        with _understood():
+            accounting = self._read_accounting()
+        limits = accounting.limits()
+        return {name: limits.get(name, {}) for name in accounting.accounts()}
+
+    def read_boot_s(self) -> float:
+        with _understood():
+            return float(read_config(self._runner)["BOOT_TIME"])
+
     def read_finished(self, since_s: float, until_s: float) -> Sequence[Finished]:
         with _understood():
             return read_finished(self._runner, since_s, until_s)
