@@ -12,6 +12,7 @@ import jinja2
 
 import slurm_plugin
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.text_files import read_json
 from submit.launchers import LAUNCHERS
 from submit.planner.leaner import name_of
 from submit.planner.search import Choice
@@ -19,6 +20,7 @@ from submit.planning import JobPlan
 from submit.site import settings_file
 from submit.wishes import Wishes
 
+MAX_DEEPSPEED_MIB = 1
 _HERE = Path(__file__).parent
 _BUILT_IN = (_HERE / "templates", _HERE.parent / "templates")  # in a wheel, and in a checkout
 _HELPER = Path(slurm_plugin.__file__).parent / "node" / "fairpack_job.py"
@@ -138,10 +140,7 @@ def _variables(gpu_type: str, choice: Choice, wishes: Wishes) -> dict[str, objec
 def _deepspeed_base(wishes: Wishes) -> dict[str, Any]:
     if wishes.deepspeed_config is None:
         return {}
-    try:
-        config = json.loads(Path(wishes.deepspeed_config).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise FairpackError(f"{wishes.deepspeed_config} is not JSON: {error}.") from None
+    config = read_json(Path(wishes.deepspeed_config), MAX_DEEPSPEED_MIB)
     sections = ("zero_optimization", "bf16", "fp16")
     if not isinstance(config, dict) or not all(isinstance(config.get(name, {}), dict) for name in sections):
         raise FairpackError(

@@ -11,6 +11,8 @@ TYPE_CHECKING = False  # importing typing would double the time that the wrapper
 if TYPE_CHECKING:
     from typing import NoReturn
 
+MAX_SCRIPT_BYTES = 16 * 1024 * 1024  # four times what Slurm takes by default
+
 # What gives away this wrapper under the name sbatch: pip's launcher, or a shell script around it.
 _OWN_MARKS = (b"from submit.main import", b'fairpack-sbatch "$@"', b'fairpack-sbatch" "$@"')
 
@@ -29,7 +31,10 @@ def become_sbatch(words: list[str], script: bytes | None = None, unset: tuple[st
 
 
 def peek_script(name: str | None, wait_for_typing: bool) -> bytes | None:
-    """The script that sbatch would read, left there for it to read. None where that cannot be done."""
+    """The script that sbatch would read, left there for it to read. None where that cannot be done.
+
+    A file is cut just past MAX_SCRIPT_BYTES.
+    """
     try:
         if name is None or name == "/dev/stdin":
             return _peek(0) if wait_for_typing or not os.isatty(0) else None
@@ -38,7 +43,7 @@ def peek_script(name: str | None, wait_for_typing: bool) -> bytes | None:
         for folder in [""] if name.startswith((".", "/")) else ["", *os.get_exec_path()]:
             if os.path.isfile(path := os.path.join(folder, name)):
                 with open(path, "rb") as file:
-                    return file.read()
+                    return file.read(MAX_SCRIPT_BYTES + 1)
     except (OSError, OverflowError):
         pass  # sbatch will say why, in its own words
     return None
@@ -47,7 +52,7 @@ def peek_script(name: str | None, wait_for_typing: bool) -> bytes | None:
 def _peek(descriptor: int) -> bytes:
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
-        return os.pread(descriptor, status.st_size, os.lseek(descriptor, 0, os.SEEK_CUR))
+        return os.pread(descriptor, MAX_SCRIPT_BYTES + 1, os.lseek(descriptor, 0, os.SEEK_CUR))
     with open(descriptor, "rb", closefd=False) as stream:
         content = stream.read() or b""
     _refill(descriptor, content)

@@ -12,6 +12,7 @@ from slurm_plugin.model import locations
 from slurm_plugin.model.cluster import GpuType
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.table import PartitionEntry, Shape, Table
+from slurm_plugin.model.text_files import read_text
 from slurm_plugin.profiles.catalogue import Card, find_card
 from submit.planner.placing import Offer
 from submit.resources import Options
@@ -27,10 +28,9 @@ def settings_file() -> Path:
 def read_table() -> Table | None:
     """An expired table still describes the hardware."""
     try:
-        paths = tomllib.loads(settings_file().read_text("utf-8-sig")).get("paths", {})
-        folder = Path(paths.get("publish", locations.PUBLISH_DIR))
-    except OSError:
-        folder = Path(locations.PUBLISH_DIR)
+        is_readable = os.access(settings_file(), os.R_OK)
+        text = read_text(settings_file(), locations.MAX_SETTINGS_MIB) if is_readable else ""
+        folder = Path(tomllib.loads(text).get("paths", {}).get("publish", locations.PUBLISH_DIR))
     except (ValueError, TypeError, AttributeError) as error:
         raise FairpackError(
             f"The published table cannot be found through {settings_file()}: {error}."

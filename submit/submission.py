@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slurm_plugin.model.errors import FairpackError
 from submit.arguments import CommandLine
 from submit.resources import options_in_force
-from submit.sbatch import become_sbatch
+from submit.sbatch import MAX_SCRIPT_BYTES, become_sbatch
 from submit.script import Script, sbatch_directive
 from submit.terminal import advise, printable
 from submit.wishes import (
@@ -49,6 +49,10 @@ def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
             advise(unknown_key("#FAIRPACK ", key))
         become_sbatch(words)
 
+    if not is_command and len(content or b"") > MAX_SCRIPT_BYTES:
+        raise FairpackError(
+            f"The script is larger than {MAX_SCRIPT_BYTES >> 20} MiB; give it to plain sbatch."
+        )
     wishes = read_wishes(script.directives, line.own_options)
     if wishes.help:
         raise FairpackError("#FAIRPACK help belongs on the command line, as --fp-help.")

@@ -26,7 +26,7 @@ COLUMNS = ("step_s", "peak_mem_gib", "fits", "safe")
 )
 def estimate(runs: Path, output_format: str) -> None:
     """Predict the step time and peak memory of each training run in a CSV file."""
-    rows = [_estimates(run) for _, run in read_runs(runs.read_bytes())]
+    rows = [_estimates(run) for _, run in read_runs(runs)]
     if output_format == "csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows([COLUMNS, *rows])
     elif output_format == "json":

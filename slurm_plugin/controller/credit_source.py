@@ -12,9 +12,9 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from slurm_plugin.controller.credit_trend import CLOCK_SKEW_S, Reading
-from slurm_plugin.controller.inputs import MIB
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.settings.credits import CreditSource
+from slurm_plugin.model.text_files import MIB
 
 MAX_OUTPUT_MIB = 4
 KINDS = ("cpu", "disk")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from slurm_plugin.controller.feature_checks import check_features
 from slurm_plugin.controller.finding import Finding, fail, ok, warn
@@ -9,15 +10,19 @@ from slurm_plugin.controller.hook_checks import check_hooks
 from slurm_plugin.controller.host_checks import check_folders, check_plugin, check_state
 from slurm_plugin.controller.inputs import did_you_mean
 from slurm_plugin.controller.slurm_checks import check_slurm
+from slurm_plugin.controller.trust_checks import check_trust
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.locations import SETTINGS_FILE
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.slurm.cluster import SlurmCluster
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE
 
 
-def examine(cluster: SlurmCluster, settings: Settings, program: str = "fairpack") -> list[Finding]:
+def examine(
+    cluster: SlurmCluster, settings: Settings, program: str = "fairpack", settings_path: Path | None = None
+) -> list[Finding]:
     """`program` is the path by which fairpack is run."""
     findings: list[Finding] = []
     try:
@@ -26,6 +31,7 @@ def examine(cluster: SlurmCluster, settings: Settings, program: str = "fairpack"
         if site.config.release < OLDEST_WRITABLE_RELEASE:
             return findings
         findings += [*check_plugin(site, settings), *check_folders(site, settings)]
+        findings += check_trust(site, settings, settings_path or Path(SETTINGS_FILE))
         snapshot = cluster.read()
         findings += [*check_names(snapshot, settings), *check_time_limits(snapshot, settings)]
         findings += [*check_features(site, snapshot, settings), *check_hooks(site.config, settings, program)]

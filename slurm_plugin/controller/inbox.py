@@ -32,7 +32,7 @@ class ReportFolder:
     """An inbox. Reading leaves it as it is, so a preview and a cycle that fails both lose nothing."""
 
     def __init__(self, publish: Path) -> None:
-        self._folder = publish / exchange.REPORTS_FOLDER
+        self.folder = publish / exchange.REPORTS_FOLDER
         self._spent: list[Path] = []
         self._refusals: list[str] = []
 
@@ -50,7 +50,7 @@ class ReportFolder:
                     self._spent.append(path)
                 elif handed_in[facts.st_uid] > MOST_HANDED_IN + MOST_WAITING:
                     self._refusals[:] = [
-                        f"Dropped files of {user}'s from {self._folder}: over {MOST_WAITING} were waiting."
+                        f"Dropped files of {user}'s from {self.folder}: over {MOST_WAITING} were waiting."
                     ]
                     self._spent.append(path)
             elif _is_litter(facts, snapshot.now_s):
@@ -63,12 +63,12 @@ class ReportFolder:
     def tidy(self) -> list[str]:
         """Once what was read is saved, remove what is spent. Makes the folder if need be. Returns notices."""
         try:
-            if not self._folder.is_dir():
-                make_public_folder(self._folder.parent)
-                self._folder.mkdir()
-                self._folder.chmod(_DROP_BOX)
+            if not self.folder.is_dir():
+                make_public_folder(self.folder.parent)
+                self.folder.mkdir()
+                self.folder.chmod(_DROP_BOX)
         except OSError as error:
-            return [f"Cannot make {self._folder}: {error.strerror}. Jobs cannot report their speed."]
+            return [f"Cannot make {self.folder}: {error.strerror}. Jobs cannot report their speed."]
         _remove(self._spent)
         return self._refusals
 
@@ -76,9 +76,20 @@ class ReportFolder:
         """While reports are not read, jobs still write them."""
         _remove([path for path, facts in self._files() if _is_litter(facts, now_s)])
 
+    def litterers(self) -> list[str]:
+        """Users who have left folders here, or so many files that others' reports may be missed."""
+        files = Counter(facts.st_uid for _, facts in self._files())
+        uids = {uid for uid, _ in files.most_common(1)} if files.total() == MOST_FILES else set()
+        with suppress(OSError), os.scandir(self.folder) as entries:
+            folders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
+            uids.update(entry.stat(follow_symlinks=False).st_uid for entry in islice(folders, MOST_FILES))
+        return sorted(map(exchange.user_name, uids))
+
     def _files(self) -> Iterator[tuple[Path, os.stat_result]]:
-        with suppress(OSError), os.scandir(self._folder) as entries:
-            for entry in islice(entries, MOST_FILES):
+        """Only root can remove a user's folder, so those are passed over, and `doctor` tells of them."""
+        with suppress(OSError), os.scandir(self.folder) as entries:
+            files = (entry for entry in entries if not entry.is_dir(follow_symlinks=False))
+            for entry in islice(files, MOST_FILES):
                 with suppress(OSError):
                     yield Path(entry.path), entry.stat(follow_symlinks=False)
 
@@ -87,7 +98,7 @@ class ReportFolder:
             found = exchange.HANDED_IN.validate_json(_read(path, facts, exchange.MOST_EVIDENCE_BYTES))
         except (OSError, ValidationError):
             self._refusals[:] = [
-                f"Dropped a file of {user}'s from {self._folder}: it holds no valid profiles."
+                f"Dropped a file of {user}'s from {self.folder}: it holds no valid profiles."
             ]
             return []
         return [replace(evidence, key=evidence.key._replace(user=user)) for evidence in found.evidence]
@@ -100,10 +111,7 @@ def _is_litter(facts: os.stat_result, now_s: float) -> bool:
 def _remove(paths: list[Path]) -> None:
     for path in paths:
         with suppress(OSError):
-            try:
-                path.unlink()
-            except IsADirectoryError:
-                path.rmdir()
+            path.unlink()
 
 
 def _report_in(path: Path, facts: os.stat_result, job: Job) -> Progress | None:

@@ -1,6 +1,5 @@
-"""Reading the files that people write, and saying in their terms what is wrong with them."""
+"""Saying what is wrong with a file, in the terms of whoever wrote it."""
 
-import codecs
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -11,7 +10,6 @@ from pydantic import ValidationError
 
 from slurm_plugin.model.errors import FairpackError
 
-MIB = 1024 * 1024
 MAX_PROBLEMS_SHOWN = 10
 
 _NEEDS = {
@@ -31,48 +29,6 @@ _NEEDS = {
     "string_pattern_mismatch": "may hold only letters, digits and _ . + - (64 at most)",
     "too_short": "must not be empty",
 }
-
-
-def read_text(path: Path, max_mib: int, errors: str = "strict") -> str:
-    """As an editor on any system saved it: UTF-8 or UTF-16, with or without a mark, any line ending."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(max_mib * MIB + 1)
-    except OSError as error:
-        raise FairpackError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(raw) > max_mib * MIB:
-        raise FairpackError(f"{path} is larger than {max_mib} MiB, the most that such a file may be.")
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise FairpackError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read_json(path: Path, max_mib: int) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if key := first_repeat(key for key, _ in pairs):
-            raise FairpackError(f'{path}: "{key}" is given twice in one object. Remove one.')
-        return dict(pairs)
-
-    try:
-        return json.loads(read_text(path, max_mib), object_pairs_hook=without_repeats)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise FairpackError(f"{path} is not valid JSON: {error.msg} ({where}).") from None
-    except (RecursionError, ValueError):
-        raise FairpackError(f"{path} is nested too deeply, or holds too long a number.") from None
-
-
-def first_repeat(names: Iterable[str]) -> str | None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            return name
-        seen.add(name)
-    return None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from slurm_plugin.controller.sheets import Row, read_rows
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.profile import (
     FILLED_IN,
@@ -21,13 +20,14 @@ from slurm_plugin.model.profile import (
     Sample,
     Source,
 )
+from slurm_plugin.model.sheets import Row, read_rows
 
 COLUMNS = (
     *("profile", "user", "account", "gpu_type", "speed", "gpus", "nodes", "rate", "partner", "kept"),
     *("source", "error", "peak_mem_mib", "utilisation", "spread_cost"),
 )
 MAX_SHEET_MIB = 16
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "'")
 
 
 def profiles_csv(estimates: Iterable[Estimate]) -> str:
@@ -43,7 +43,7 @@ def load_profiles(path: Path, gpu_types: Collection[str], *, keeps_owners: bool)
     """`gpu_types` gives the site's spelling of each. Speeds that were only filled in are left out."""
     spellings = {gpu_type.lower(): gpu_type for gpu_type in gpu_types}
     found: dict[Key, Evidence] = {}
-    for row in read_rows(path, ("profile", "gpu_type"), COLUMNS, MAX_SHEET_MIB):
+    for row in read_rows(path, ("profile", "gpu_type"), MAX_SHEET_MIB):
         owner = (_text(row, "account"), _text(row, "user")) if keeps_owners else ("", "")
         if owner[0] and not owner[1]:
             raise row.error("a profile with an account needs a user too")
@@ -89,7 +89,8 @@ def _rows(estimate: Estimate) -> Iterator[dict[str, object]]:
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
-    return f"'{value}" if str(value).startswith(_STARTS_A_FORMULA) else str(value)
+    text = "".join(c if c.isprintable() else "?" for c in str(value))  # it may be shown on a terminal
+    return f"'{text}" if text.lstrip().startswith(_STARTS_A_FORMULA) else text
 
 
 def _samples(row: Row, gpu_type: str) -> Iterator[Sample]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from slurm_plugin.controller.inputs import read_text, refusal
+from slurm_plugin.controller.inputs import refusal
 from slurm_plugin.model import locations
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.model.text_files import read_text
 
-MAX_SETTINGS_MIB = 1
 _NEEDS = {
     "requeues": ("limits", "gres_edits", "ordering"),
     "packing": ("requeues",),
@@ -22,7 +22,7 @@ _NEEDS = {
 
 
 def load_settings(path: Path) -> Settings:
-    text = read_text(path, MAX_SETTINGS_MIB)
+    text = read_text(path, locations.MAX_SETTINGS_MIB)
     try:
         settings = Settings.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -50,7 +50,8 @@ def load_settings(path: Path) -> Settings:
 def guess_state_path(path: Path) -> Path:
     """Where a settings file that does not load keeps its state, so that the watchdog still works."""
     with suppress(FairpackError):
-        if line := re.search(r"""^\s*(?:paths\.)?state\s*=\s*["'](/.+?)["']""", read_text(path, 1), re.M):
+        text = read_text(path, locations.MAX_SETTINGS_MIB, errors="replace")
+        if line := re.search(r"""^\s*(?:paths\.)?state\s*=\s*["'](/.+?)["']""", text, re.M):
             return Path(line[1])
     return Path(locations.STATE_FILE)
 
@@ -61,6 +62,8 @@ def _at_fault(text: str, error: tomllib.TOMLDecodeError) -> str:
     advice = ""
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         advice = " Use straight quotes."
+    elif "\xa0" in line:
+        advice = " It holds a no-break space, as text from a web page may; type the spaces again."
     elif re.search(r"=\s*(true|false|yes|no|on|off)\b", line, re.I):
         advice = " A switch is true or false, in lower case."
     elif re.search(r"""=\s*[^\s"'\[{]*[A-Za-z/]""", line):

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from slurm_plugin.controller.inputs import read_json, refusal
+from slurm_plugin.controller.inputs import refusal
 from slurm_plugin.controller.plain import plain
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.plan import Memory
+from slurm_plugin.model.text_files import read_json
 
 VERSION = 1
 MAX_SNAPSHOT_MIB = 256
@@ -33,7 +34,7 @@ def load_snapshot(path: Path) -> tuple[Snapshot, Memory]:
         raise FairpackError(f"{path} is not a snapshot. Save one with `fairpack snapshot`.")
     if version != VERSION:
         raise FairpackError(
-            f"{path} is a snapshot of version {version}; this fairpack reads version {VERSION}."
+            f"{path} is a snapshot of version {version!r}; this fairpack reads version {VERSION}."
         )
     try:
         saved = TypeAdapter(_Saved).validate_python(document)

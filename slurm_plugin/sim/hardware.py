@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from slurm_plugin.controller.inputs import read_text
 from slurm_plugin.controller.snapshot_file import MAX_SNAPSHOT_MIB, load_snapshot
 from slurm_plugin.model.cluster import Account, Snapshot
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.text_files import read_text
 from slurm_plugin.sim.scenario import NodeSpec
 from slurm_plugin.sim.scenario_files import load_nodes
 

@@ -1,13 +1,12 @@
 """A saved export of sacct: parsable, in fixed columns, or after a trip through a spreadsheet."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from slurm_plugin.controller.inputs import first_repeat, read_text
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.text_files import first_repeat, read_text
 from slurm_plugin.slurm.sacct import EXPORT_COMMAND, FIELDS, JOB_ID, Attempt, parse_attempt
 
 MAX_MIB = 1024
@@ -47,9 +46,8 @@ def _table(lines: list[str]) -> tuple[list[str], str, Iterator[_Row]]:
                 return columns, delimiter, _fixed_rows(lines, number)
             else:
                 is_raw = delimiter == "|" and '"' not in line  # sacct quotes nothing
-                body = io.StringIO("\n".join(lines[number:]))
                 reader = csv.reader(
-                    body,
+                    (f"{row}\n" for row in lines[number:]),
                     delimiter=delimiter,
                     quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
                     skipinitialspace=True,

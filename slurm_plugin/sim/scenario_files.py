@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from slurm_plugin.controller.sheets import Row, read_rows
 from slurm_plugin.model.cluster import PairSpeeds
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Load
+from slurm_plugin.model.sheets import Row, Spellings, read_rows
 from slurm_plugin.sim.scenario import Bucket, JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
 
 JOB_COLUMNS = (
@@ -32,11 +32,12 @@ def load_scenario(folder: Path) -> Scenario:
         raise FairpackError(
             f"{folder} is not a folder. A scenario is one with cluster.csv, jobs.csv and speeds.csv."
         )
-    nodes, speeds = load_nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv")
+    profiles, accounts = Spellings(), Spellings()
+    nodes, speeds = load_nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv", profiles)
     shapes = Counter((node.gpu_type, node.gpus) for node in nodes)
     jobs: dict[str, JobSpec] = {}
     for row in read_rows(folder / "jobs.csv", JOB_COLUMNS):
-        job = _job(row)
+        job = _job(row, profiles, accounts)
         if job.id in jobs:
             raise row.error(f"job {job.id} is listed twice")
         if job.profile not in speeds:
@@ -51,8 +52,8 @@ def load_scenario(folder: Path) -> Scenario:
         nodes,
         tuple(jobs.values()),
         speeds,
-        pair_speeds=_pair_speeds(folder / "pairs.csv"),
-        spread_costs=_spread_costs(folder / "spread.csv"),
+        pair_speeds=_pair_speeds(folder / "pairs.csv", profiles),
+        spread_costs=_spread_costs(folder / "spread.csv", profiles),
         buckets=_buckets(folder / "credits.csv", {node.name for node in nodes}),
     )
 
@@ -81,34 +82,36 @@ def load_nodes(path: Path) -> tuple[NodeSpec, ...]:
     return tuple(nodes.values())
 
 
-def _speeds(path: Path) -> Speeds:
+def _speeds(path: Path, profiles: Spellings) -> Speeds:
     speeds: dict[str, dict[str, float]] = {}
     for row in read_rows(path, ("profile", "gpu_type", "speed")):
-        by_type, gpu_type = speeds.setdefault(row.text("profile"), {}), row.text("gpu_type").lower()
+        profile, gpu_type = profiles.of(row.text("profile")), row.text("gpu_type").lower()
+        by_type = speeds.setdefault(profile, {})
         if gpu_type in by_type:
-            raise row.error(f"{row.text('profile')} already has a speed on {gpu_type}")
+            raise row.error(f"{profile} already has a speed on {gpu_type}")
         by_type[gpu_type] = row.number("speed")
     return speeds
 
 
-def _pair_speeds(path: Path) -> PairSpeeds:
+def _pair_speeds(path: Path, profiles: Spellings) -> PairSpeeds:
     pairs: dict[str, dict[str, dict[str, float]]] = {}
     for row in _optional_rows(path, ("gpu_type", "profile", "partner_profile", "speed_kept")):
-        beside = pairs.setdefault(row.text("gpu_type").lower(), {}).setdefault(row.text("profile"), {})
-        if row.text("partner_profile") in beside:
+        profile, partner = profiles.of(row.text("profile")), profiles.of(row.text("partner_profile"))
+        beside = pairs.setdefault(row.text("gpu_type").lower(), {}).setdefault(profile, {})
+        if partner in beside:
             raise row.error("this pair is listed twice for its GPU type")
         if row.number("speed_kept") > 1:
             raise row.error(f"speed_kept is {row.text('speed_kept')}, but must be from 0 to 1")
-        beside[row.text("partner_profile")] = row.number("speed_kept")
+        beside[partner] = row.number("speed_kept")
     return pairs
 
 
-def _spread_costs(path: Path) -> dict[str, float]:
+def _spread_costs(path: Path, profiles: Spellings) -> dict[str, float]:
     costs = {}
     for row in _optional_rows(path, ("profile", "spread_cost")):
-        if row.text("profile") in costs:
-            raise row.error(f"{row.text('profile')} already has a spread cost")
-        costs[row.text("profile")] = row.number("spread_cost")
+        if (profile := profiles.of(row.text("profile"))) in costs:
+            raise row.error(f"{profile} already has a spread cost")
+        costs[profile] = row.number("spread_cost")
     return costs
 
 
@@ -137,15 +140,15 @@ def _optional_rows(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
     return read_rows(path, columns) if path.exists() else iter(())
 
 
-def _job(row: Row) -> JobSpec:
+def _job(row: Row, profiles: Spellings, accounts: Spellings) -> JobSpec:
     spreads = row.text("nodes").lower() == "any"
     job = JobSpec(
         id=_identifier(row, "job_id"),
         arrival_s=row.number("arrival_s"),
-        account=row.text("account"),
+        account=accounts.of(row.text("account")),
         gpus=row.count("gpus"),
         nodes=1 if spreads else row.count("nodes"),
-        profile=row.text("profile"),
+        profile=profiles.of(row.text("profile")),
         duration_s=row.number("duration_s"),
         time_limit_s=math.ceil(row.number("time_limit_s", least=1)),
         movable_rank=row.number("movable_rank"),

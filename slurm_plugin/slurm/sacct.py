@@ -108,7 +108,7 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
     named = tuple(u for u in by_type(asked) if u != (tag.gave_type or "").lower())
     return Attempt(
         job_id=job_id,
-        account=cells["account"] or "(none)",
+        account=cells["account"].lower() or "(none)",
         partition=cells.get("partition", ""),
         qos=cells.get("qos", ""),
         submit_s=submit_s,

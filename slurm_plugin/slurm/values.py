@@ -1,5 +1,6 @@
 """Times, sizes, numbers and lists of nodes, as Slurm prints them. Bad text raises ValueError."""
 
+import math
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -8,10 +9,12 @@ from typing import Any
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 UNSET = frozenset({"", "N/A", "(null)"})
+MAX_HOSTS = 200_000
 
 _NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "NOT_SET", "NONE", "Partition_Limit", "INVALID"}
 _DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", re.ASCII)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)", re.ASCII)
+_RANGE = re.compile(r"(\d{1,20})(?:-(\d{1,20}))?")
 _HOSTLIST = re.compile(r"[\w.,\[\]-]+", re.ASCII)
 
 
@@ -66,8 +69,19 @@ def parse_hostlist(text: str) -> tuple[str, ...]:
     if text in UNSET:
         return ()
     try:
-        if _HOSTLIST.fullmatch(text):  # ClusterShell's operators and groups are not Slurm's
+        # ClusterShell's operators and groups are not Slurm's.
+        if _HOSTLIST.fullmatch(text) and _count_hosts(text) <= MAX_HOSTS:
             return tuple(NodeSet(text, resolver=RESOLVER_NOGROUP))
     except NodeSetException:
         pass
-    raise ValueError(f"{text!r} is not a list of nodes")
+    raise ValueError(f"{text[:200]!r} is not a list of up to {MAX_HOSTS:,} nodes")
+
+
+def _count_hosts(hostlist: str) -> int:
+    """Without spelling them out, which for `n[1-999999999]` would take all the memory."""
+
+    def size(ranges: str) -> int:
+        return sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))
+
+    names = re.findall(r"(?:[^,\[]|\[[^\[\]]*\])+", hostlist)
+    return sum(math.prod(map(size, re.findall(r"\[(.*?)\]", name))) for name in names)

@@ -1,13 +1,12 @@
 """Reads a table of training runs, one layout to a row, as `fairpack estimate` takes it."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Mapping
 from math import isfinite
+from pathlib import Path
 from typing import NamedTuple
 
-from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.sheets import read_rows
 from slurm_plugin.profiles.catalogue import find_card
 from submit.planner.frameworks import traits_of
 from submit.planner.run import (
@@ -20,6 +19,7 @@ from submit.planner.run import (
     Training,
 )
 
+MAX_RUNS_MIB = 16
 _REQUIRED = ("layers", "hidden", "heads", "vocab", "seq", "gpu", "gpus", "micro_batch")
 _SHARDINGS = ("none", "zero1", "zero2", "zero3")
 _NETWORK_GBIT_PER_GPU = 200  # where a row gives none: published runs come from well-connected machines
@@ -44,41 +44,14 @@ class Run(NamedTuple):
     layout: Layout
 
 
-def read_runs(content: bytes) -> list[tuple[Row, Run]]:
-    lines = io.StringIO(_decode(content), newline="").readlines()
-    start, delimiter = _find_header(lines)
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    runs: list[tuple[Row, Run]] = []
-    try:
-        header = [_column_name(cell) for cell in next(reader)]
-        if missing := [column for column in _REQUIRED if column not in header]:
-            raise ValueError(f"the header lacks {', '.join(missing)}")
-        for cells in reader:
-            if any(map(str.strip, cells[len(header) :])):
-                raise ValueError(f"it has {len(cells)} values, but the header has {len(header)}")
-            if any(map(str.strip, cells)):
-                row = dict(zip(header, map(str.strip, cells), strict=False))
-                runs.append((row, _run(row)))
-    except (ValueError, csv.Error) as error:
-        raise FairpackError(f"Line {start + reader.line_num} of the runs: {error}.") from None
+def read_runs(path: Path) -> list[tuple[Row, Run]]:
+    runs = []
+    for row in read_rows(path, _REQUIRED, MAX_RUNS_MIB):
+        try:
+            runs.append((row.cells, _run(row.cells)))
+        except ValueError as error:
+            raise row.error(str(error)) from None
     return runs
-
-
-def _decode(content: bytes) -> str:
-    is_utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().lower())
-
-
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    for index, line in enumerate(lines):
-        delimiter = max(",;\t|", key=line.count)
-        if sum(_column_name(cell.strip().strip('"')) in _REQUIRED for cell in line.split(delimiter)) > 1:
-            return index, delimiter
-    raise FairpackError(f"The runs have no header line; it must name at least {', '.join(_REQUIRED)}.")
 
 
 def _run(row: Row) -> Run:
@@ -132,8 +105,8 @@ def _hardware(row: Row, gpus: int) -> Hardware:
     if card is None:
         raise ValueError(f"the GPU {row.get('gpu', '')!r} is not in the catalogue")
     per_node = _count(row, "gpus_per_node", min(gpus, 8))
-    if re.fullmatch(r"[1-9]\d?\.\d\d?", row.get("net_gbit_node", "")):  # clouds sell 12.5 Gbit/s
-        return Hardware(card, gpus, per_node, float(row["net_gbit_node"]))
+    if re.fullmatch(r"[1-9]\d?[.,]\d\d?", row.get("net_gbit_node", "")):  # clouds sell 12.5 Gbit/s
+        return Hardware(card, gpus, per_node, float(row["net_gbit_node"].replace(",", ".")))
     return Hardware(card, gpus, per_node, _count(row, "net_gbit_node", _NETWORK_GBIT_PER_GPU * per_node))
 
 

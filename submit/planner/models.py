@@ -1,6 +1,5 @@
 """A model's shape, from a built-in name, a Hugging Face config.json, or a parameter count."""
 
-import json
 import os
 import re
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.text_files import read_json
 from submit.planner.run import Shape
 
 
@@ -48,6 +48,7 @@ BUILT_IN = {
     "gemma-2-9b": Shape(42, 3584, 16, 8, 14336, 256000, tied_embeddings=True, head_size=256),
 }
 
+MAX_CONFIG_MIB = 16  # a classifier's lists every label
 _USUAL_SEQUENCE = 2048
 _SHORT_CONTEXTS = {"gpt2": 1024, "bert": 512}
 _COUNT = re.compile(r"(\d{1,15}(?:\.\d+)?(?:e\+?\d{1,2})?)([kmbt]?)")
@@ -102,10 +103,7 @@ def _shape_of_size(parameters: float, text: str) -> Shape:
 
 
 def _read_config(path: Path) -> tuple[Shape, int]:
-    try:
-        config = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise FairpackError(f"{path} is not JSON: {error}.") from None
+    config = read_json(path, MAX_CONFIG_MIB)
     if not isinstance(config, dict):
         raise FairpackError(f"{path} is not a model's config.json: it holds no object.")
     for section in ("text_config", "ffn_config"):

@@ -53,9 +53,11 @@ def test_settings_load_however_the_editor_saved_them(saved, encoding, ending):
         ('[moves]\npartitions = "gpu"', "moves.partitions must be a list in square brackets"),
         ("[enable]\nrequeues = true", "enable.requeues needs enable.limits"),
         ('[paths]\nstate = "state.db"', 'paths.state must begin with "/"'),
+        ("[enable]\nlimits =\xa0true", "a no-break space"),
+        ('[cycle]\ncommand_timeout = "999999999d"', "cycle.command_timeout must be less than"),
         ("version = 2", "version must be 1, but is 2"),
         ("\n# Café".encode("latin-1"), "line 2: this is not UTF-8"),
-        pytest.param("#" * 2**21, "larger than 1 MiB", id="huge"),
+        (b"PK\x03\x04\x14\x00", "is a workbook or an archive"),
         pytest.param("a = " + "[" * 99_999, "nested too deeply", id="deep"),
     ],
 )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.controller import operate
+from slurm_plugin.controller import inbox, operate
 from slurm_plugin.controller.outcome import Report
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import ClusterError
@@ -382,3 +382,12 @@ class TestTrials:
         site.fake.now_s += HOUR_S
         site.fake.start("b", "a100")
         assert self.trials(site, 0.5) == {}
+
+
+def test_users_folders_do_not_crowd_out_reports(site, monkeypatch):
+    monkeypatch.setattr(inbox, "MOST_FILES", 3)
+    for number in range(50):
+        (site.folder / f"{number}/full").mkdir(parents=True)
+    site.report("1", 6000)
+    site.report("2", 5400)
+    assert site.t4_speed("3")

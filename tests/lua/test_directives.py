@@ -72,6 +72,12 @@ def test_a_line_beyond_the_limits_is_ignored_whole_and_its_owner_is_told(plugin,
     assert "over 4 KiB" in message
 
 
+def test_no_job_can_make_others_wait_through_an_endless_grace(plugin):
+    directives, [message] = by_the_plugin(plugin, "#FAIRPACK movable signal=USR1 grace=9000d")
+    assert directives.movable is False
+    assert "will not be moved" in message
+
+
 def test_a_long_header_without_directives_draws_no_message(plugin):
     assert by_the_plugin(plugin, "# licence\n" * 9000) == (Directives(), [])
 
@@ -88,7 +94,7 @@ wishes = st.builds(
     movable=st.none() | st.booleans(),
     share=st.none() | st.booleans(),
     signal=st.sampled_from([None, "USR1", "TERM"]),
-    grace_s=st.integers(0, 10**6),
+    grace_s=st.integers(0, 3600),
     strategies=st.lists(
         st.builds(Strategy, names, sizes_mib, speeds), max_size=3, unique_by=lambda s: s.name
     ),

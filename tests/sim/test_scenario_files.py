@@ -35,6 +35,8 @@ def folder_of(path, change=lambda text: text):
         lambda text: "Our cluster, last week\n\n" + text.replace("\n", "\n,,\n"),
         lambda text: text.split("\n", 1)[0].upper().replace("_", " ") + "\n" + text.split("\n", 1)[1],
         lambda text: text.replace(",", " , ").replace("a100", "A100"),
+        lambda text: text.replace(",", "\t").replace(".", ","),
+        lambda text: text.replace("net,t4", "NET,t4").replace("1,1,net", "1,1,Net"),
     ],
 )
 def test_files_as_people_save_them_give_the_same_scenario(tmp_path, saved_as):
@@ -64,6 +66,21 @@ def test_a_bad_file_is_refused_with_its_line_and_cause(tmp_path, old, new, messa
     with pytest.raises(FairpackError) as refusal:
         load_scenario(folder_of(tmp_path, lambda text: text.replace(old, new)))
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("other", "unclear", "speed"),
+    [("0,25", "3,125", 3.125), ("0.25", "3.125", 3.125), ("0,25", "3.125", None), ("1", "3,125", None)],
+)
+def test_three_decimals_are_told_from_thousands_by_the_files_other_numbers(tmp_path, other, unclear, speed):
+    (folder_of(tmp_path) / "speeds.csv").write_text(
+        f"profile;gpu_type;speed\nnet;a100;{unclear}\nnet;t4;{other}"
+    )
+    if speed:
+        assert load_scenario(tmp_path).speeds["net"]["a100"] == speed
+    else:
+        with pytest.raises(FairpackError, match=f'line 2: speed is "{unclear}", which reads in two ways'):
+            load_scenario(tmp_path)
 
 
 def run(*arguments):

@@ -6,7 +6,14 @@ from hypothesis import strategies as st
 
 from slurm_plugin.slurm.constraints import matching_nodes
 from slurm_plugin.slurm.gres import by_type, gpu_tres, gpus_by_type, parse_gres, retyped, shared_cards
-from slurm_plugin.slurm.values import format_limit, json_number, parse_hostlist, parse_limit_s, parse_mib
+from slurm_plugin.slurm.values import (
+    format_hostlist,
+    format_limit,
+    json_number,
+    parse_hostlist,
+    parse_limit_s,
+    parse_mib,
+)
 
 type_names = st.from_regex(r"[a-z0-9_.-]{0,8}[a-f][a-z0-9_.-]{0,8}", fullmatch=True)
 
@@ -34,6 +41,16 @@ type_names = st.from_regex(r"[a-z0-9_.-]{0,8}[a-f][a-z0-9_.-]{0,8}", fullmatch=T
 )
 def test_gpus_are_counted_in_every_spelling(text, gpus):
     assert dict(gpus_by_type(parse_gres(text))) == gpus
+
+
+@given(
+    st.dictionaries(st.none() | type_names, st.integers(0, 999), min_size=1, max_size=4),
+    st.sampled_from(["", "gres:", "gres/"]),
+    st.sampled_from(["", "(S:0-1)", "(IDX:1,5-6)", "(IDX:N/A)"]),
+)
+def test_any_list_of_gpus_is_counted_whatever_stands_around_it(gpus, prefix, suffix):
+    entries = [f"{prefix}gpu{f':{name}' if name else ''}:{count}{suffix}" for name, count in gpus.items()]
+    assert dict(gpus_by_type(parse_gres(",gpuram:no_consume:48G,".join(entries)))) == gpus
 
 
 @pytest.mark.parametrize("text", ["gpu:a40:3(IDX:1,", "gpu:a40:3,", "gpu:a:b:3", ":3"])
@@ -82,6 +99,17 @@ def test_a_hostlist_names_each_of_its_nodes(numbers, width):
     ranges = ",".join(f"{run[0]:0{width}}-{run[-1]:0{width}}" for run in runs)
     names = {f"gpu-{number:0{width}}" for number in numbers} | {"login"}
     assert set(parse_hostlist(f"gpu-[{ranges}],login")) == names
+
+
+@given(st.frozensets(st.from_regex(r"(gpu|r[12]n|a-)[0-9]{0,3}(x[0-9])?", fullmatch=True), min_size=1))
+def test_any_nodes_are_written_as_a_hostlist_that_names_just_them(names):
+    assert sorted(parse_hostlist(format_hostlist(names))) == sorted(names)
+
+
+@pytest.mark.parametrize("text", ["n[1-999999999]", "r[1-999]n[1-999]", "a[1-150000],b[1-150000]"])
+def test_a_hostlist_larger_than_any_cluster_is_refused(text):
+    with pytest.raises(ValueError, match="up to 200,000 nodes"):
+        parse_hostlist(text)
 
 
 def test_a_hostlist_may_have_two_dimensions():

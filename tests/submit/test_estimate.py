@@ -48,12 +48,13 @@ def test_a_spreadsheets_spelling_changes_nothing(tmp_path, content):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("a100-40", "z9", "Line 4 of the runs: the GPU 'z9' is not in the catalogue"),
+        ("a100-40", "z9", "runs.csv, line 4: the GPU 'z9' is not in the catalogue"),
         ("50257", "50.000", "vocab is '50.000'"),
         ("8,2,zero1", "8,3,zero1", "tp x pp x dp is 6"),
         ("zero1", "zero9", "one of none, zero1"),
-        ("vocab", "words", "lacks vocab"),
-        (RUNS, "", "no header"),
+        ("vocab", "words", "no column named vocab"),
+        (RUNS, "", "no column named layers"),
+        (",tp,", ",gpus,", "two columns are named gpus"),
     ],
 )
 def test_a_bad_row_is_named_and_nothing_is_printed(tmp_path, old, new, cause):

@@ -70,8 +70,8 @@ def test_a_config_file_gives_the_same_model_as_its_name(tmp_path, config, name):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{", "not JSON"),
-        pytest.param("[" * 200_000, "not JSON", id="deep"),
+        ("{", "not valid JSON"),
+        pytest.param("[" * 200_000, "nested too deeply", id="deep"),
         ("[]", "holds no object"),
         ("{}", "hidden_size is missing"),
         (json.dumps(LLAMA_CONFIG | {"vocab_size": "many"}), "vocab_size is 'many'"),

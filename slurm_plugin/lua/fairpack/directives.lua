@@ -6,6 +6,8 @@ local words = require("fairpack.words")
 local MAX_HEADER_LINES, MAX_HEADER_BYTES, MAX_LINE_BYTES = 1000, 64 * 1024, 4096
 local TOO_LONG = "a #FAIRPACK line is ignored if it is over 4 KiB, or is not within the first 1000 lines and 64 KiB"
 local MAX_PROBLEMS, MAX_STRATEGIES = 5, 8
+local MAX_GRACE_S = 3600 -- other jobs wait through it
+local SLOW_TO_SAVE = "this job will not be moved, since its grace is over an hour"
 local NO_BREAK_SPACE = "\194\160" -- as in a line that is copied from a web page
 local MIB = { k = 1 / 1024, m = 1, g = 1024, t = 1024 * 1024 }
 local SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
@@ -187,6 +189,9 @@ function directives.parse(script)
         each_word(line, take)
     end)
     problems[#problems + 1] = not saw_all and TOO_LONG or nil
+    if wishes.signal and (wishes.grace_s or 0) > MAX_GRACE_S and wishes.movable ~= false then
+        wishes.movable, problems[#problems + 1] = false, SLOW_TO_SAVE
+    end
     return wishes, problems
 end
 

@@ -13,7 +13,7 @@ def _seconds(value: object) -> object:
     return parse_duration_s(value) if isinstance(value, str) else value
 
 
-Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=0, strict=True)]
+Seconds = Annotated[int, BeforeValidator(_seconds), Field(ge=0, le=10**9, strict=True)]
 Speed = Annotated[float, Field(ge=0, le=1e6, allow_inf_nan=False)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+-]{1,64}$")]
 Fraction = Annotated[float, Field(ge=0, le=1)]
