@@ -1,5 +1,7 @@
 """The commands that change the cluster."""
 
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,11 +37,11 @@ def run(settings_path: Path | None, output_format: str, verbose: bool) -> None:
     from slurm_plugin.controller.lock import BusyError
 
     settings = settings_from(settings_path, required=True)
-    with _reporting(output_format, verbose) as report:
+    with _reporting(output_format, verbose) as report, _deadline(operate.LONGEST_CYCLE_S):
         try:
             operate.run(connect, settings, report)
         except BusyError:
-            # A slow cycle is no news. If it never ends, the watchdog says so.
+            # A slow cycle is no news, and one that is stuck says so itself.
             if verbose or output_format == "json":
                 report.notices.append("Another fairpack command is at work, so this cycle was left out.")
     if verbose and output_format == "table" and not report.outcomes and not report.notices:
@@ -119,6 +121,22 @@ def _settings_or_state_path(path: Path | None, report: "Report") -> "Settings | 
             raise
         report.notices += [*str(error).split("\n"), "Going on with the settings of the last cycle."]
         return state_path
+
+
+@contextmanager
+def _deadline(seconds: float) -> Iterator[None]:
+    """A stuck cycle would keep the lock from the watchdog for good. A killed one is finished by the next."""
+
+    def give_up() -> None:
+        warn(f"The cycle has not ended after {seconds:g} s, and gives up. The next one finishes its work.")
+        os._exit(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 @contextmanager

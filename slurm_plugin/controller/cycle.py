@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from slurm_plugin.controller.apply import apply, carry_on
 from slurm_plugin.controller.credits import with_credits
 from slurm_plugin.controller.learning import Inbox, learn
-from slurm_plugin.controller.limits import ceilings, reconcile
+from slurm_plugin.controller.limits import ceilings, limits_of_all, reconcile
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import Snapshot
@@ -16,7 +16,7 @@ from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.plan import Memory, Plan
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.decide import decide
-from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, too_old
 
 _OBSERVING = Enable()
 
@@ -46,12 +46,10 @@ def run_cycle(
     outcomes = carry_on(cluster, store, snapshot.now_s, snapshot.jobs)
     if outcomes:
         snapshot = cluster.read()
-    ledger_changed, notices = reconcile(store.ledger, snapshot)
-    if ledger_changed:
+    if reconcile(store.ledger, limits_of_all(snapshot)):
         store.save_ledger()
     snapshot, of_credits = with_credits(snapshot, settings)
     snapshot, of_learning = learn(snapshot, cluster, store, settings, inbox)
-    notices += of_credits + of_learning
 
     memory = recall(store, snapshot)
     started_s = time.process_time()
@@ -60,17 +58,10 @@ def run_cycle(
 
     store.save_decision(snapshot.now_s, plan.memory, plan.standings)
     outcomes += apply(cluster, store, snapshot.now_s, snapshot.jobs, plan.actions)
-    return CycleResult(snapshot, memory, plan, tuple(outcomes), tuple(notices), decision_cpu_s)
+    return CycleResult(snapshot, memory, plan, tuple(outcomes), (*of_credits, *of_learning), decision_cpu_s)
 
 
 def recall(store: Store, snapshot: Snapshot) -> Memory:
     """The policy's own memory, with what the ledger knows."""
     ledger = store.ledger
     return replace(store.memory, ceilings=ceilings(ledger, snapshot.limits), leaving=tuple(ledger.requeues))
-
-
-def too_old(release: tuple[int, int]) -> str:
-    return (
-        f"This is Slurm {release[0]}.{release[1]:02}, and fairpack writes only to 24.11 and newer: on older "
-        "releases a change of GPU type can leave a job unable to start."
-    )

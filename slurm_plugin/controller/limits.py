@@ -11,23 +11,32 @@ from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.plan import SetLimit
 
 
-def reconcile(ledger: Ledger, snapshot: Snapshot) -> tuple[bool, list[str]]:
-    """Bring the ledger up to what Slurm holds. Returns whether it changed, and any manual changes."""
-    changed, notices = False, []
-    for account, owned_by_type in ledger.limits.items():
-        if account not in snapshot.accounts:
+def limits_of_all(snapshot: Snapshot) -> GpuCounts:
+    """With an entry for each account that can have managed limits, even if it has none."""
+    managed = (name for name, account in snapshot.accounts.items() if account.has_managed_limits)
+    return {name: snapshot.limits.get(name, {}) for name in managed}
+
+
+def reconcile(ledger: Ledger, limits: GpuCounts) -> bool:
+    """Bring the ledger up to all accounts' limits, noting manual changes. Returns whether it changed."""
+    changed = False
+    for account, owned_by_type in list(ledger.limits.items()):
+        if account not in limits:
+            # Its QoS may come back with fairpack's limit still on it.
+            if all(found == written == intended for found, written, intended in owned_by_type.values()):
+                del ledger.limits[account]
+                changed = True
             continue
-        actual_by_type = snapshot.limits.get(account, {})
         for gpu_type, (found, written, intended) in owned_by_type.items():
-            actual = actual_by_type.get(gpu_type)
+            actual = limits[account].get(gpu_type)
             if actual == written == intended:
                 continue
             if actual not in (written, intended):
                 found = actual
-                notices.append(_manual_change(account, gpu_type, written, actual))
+                ledger.untold.append(_manual_change(account, gpu_type, written, actual))
             owned_by_type[gpu_type] = OwnedLimit(found, actual, actual)
             changed = True
-    return changed, notices
+    return changed
 
 
 def ceilings(ledger: Ledger, limits: GpuCounts) -> GpuCounts:

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from slurm_plugin.controller.cycle import recall, run_cycle
 from slurm_plugin.controller.files import make_public_folder, write_atomically
 from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.learning import estimator_of, learn
-from slurm_plugin.controller.limits import reconcile
+from slurm_plugin.controller.limits import limits_of_all, reconcile
 from slurm_plugin.controller.lock import locked
-from slurm_plugin.controller.metrics import metered
+from slurm_plugin.controller.metrics import Reading, metered
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.profile_files import publish_profiles, republish_profiles
-from slurm_plugin.controller.release import Releasable, release
+from slurm_plugin.controller.release import Releasable, release, reopen_undone_requeues
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
 from slurm_plugin.model.cluster import Snapshot
@@ -30,8 +30,8 @@ from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.explain import explain
 from slurm_plugin.slurm.publishing import table_of
 
-# Every step of a cycle has a timeout, so even a bad one ends well within this.
-LOCK_WAIT_S = 600
+LONGEST_CYCLE_S = 600
+LOCK_WAIT_S = LONGEST_CYCLE_S + 60
 MOST_ODD_JOBS = 2  # if more edits than this fail and none lands, the fault is not in the jobs
 
 Connect = Callable[[Settings], Releasable]
@@ -43,37 +43,56 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         locked(settings.paths.state),
         metered(settings.paths.metrics, report) as reading,
         Store.salvaging(settings.paths.state) as store,
+        _telling(store, report),
     ):
-        report.notices += store.notices
-        paused = store.ledger.paused
-        if paused or _gives_something_up(store.ledger.settings, settings):
-            _release(connect, store, store.ledger.settings or settings, report)
+        ledger = store.ledger
+        if ledger.paused or _gives_something_up(ledger.settings, settings):
+            _release(connect, store, ledger.settings or settings, report)
             if report.failures:
                 return
-        if store.ledger.settings != settings:
-            store.ledger.settings = settings
+        if ledger.settings != settings:
+            ledger.settings = settings
             store.save_ledger()
 
-        in_force = settings.model_copy(update={"enable": Enable()}) if paused else settings
-        inbox = ReportFolder(settings.paths.publish)
-        result = run_cycle(connect(in_force), store, in_force, inbox=inbox)
-        report.outcomes += result.outcomes
-        report.notices += result.notices
-
-        snapshot = result.snapshot
-        mode: Mode = "paused" if paused else "observing" if settings.enable == Enable() else "steering"
-        reasons = explain(snapshot, result.memory, in_force)
-        status = Status(snapshot.now_s, mode, switches_off(settings), result.plan.standings, reasons)
-        reading.status, reading.hides_standings = status, snapshot.private_usage
-        is_success = _keeps_control(result.outcomes)
-        _publish(in_force, store, snapshot, status, renews_table=is_success)
-        if settings.learning.reports:
-            report.notices += inbox.tidy()
-        else:
-            inbox.sweep(snapshot.now_s)
-        if is_success:
-            store.save_success(snapshot.now_s)
+        observing = settings.model_copy(update={"enable": Enable()})
+        if ledger.is_on_probation:
+            # A cycle that fails only after its writes would restart jobs just for the watchdog to undo it.
+            _cycle(connect(observing), store, observing, report, reading)
+        in_force = observing if ledger.paused else settings
+        if (at_s := _cycle(connect(in_force), store, in_force, report, reading)) is not None:
+            store.save_success(at_s)
+            if ledger.is_on_probation:
+                ledger.is_on_probation = False
+                store.save_ledger()
             reading.is_success = True
+
+
+def _cycle(
+    cluster: Releasable, store: Store, in_force: Settings, report: Report, reading: Reading
+) -> float | None:
+    """Returns its time, if it was a success."""
+    inbox = ReportFolder(in_force.paths.publish)
+    reopen_undone_requeues(cluster, store.ledger)
+    result = run_cycle(cluster, store, in_force, inbox=inbox)
+    report.outcomes += result.outcomes
+    report.notices += result.notices
+
+    snapshot = result.snapshot
+    # Before publishing, which may need the room.
+    if in_force.learning.reports:
+        report.notices += inbox.tidy()
+    else:
+        inbox.sweep(snapshot.now_s)
+    mode: Mode = (
+        "paused" if store.ledger.paused else "observing" if in_force.enable == Enable() else "steering"
+    )
+    reasons = explain(snapshot, result.memory, in_force)
+    off = switches_off(store.ledger.settings or in_force)
+    status = Status(snapshot.now_s, mode, off, result.plan.standings, reasons)
+    reading.status, reading.hides_standings = status, snapshot.private_usage
+    is_success = _keeps_control(result.outcomes)
+    _publish(in_force, store, snapshot, status, renews_table=is_success)
+    return snapshot.now_s if is_success else None
 
 
 def let_go(
@@ -87,7 +106,8 @@ def let_go(
 ) -> None:
     """Undo everything. Given only the state file's path, it uses the settings of the last cycle."""
     state_path = settings if isinstance(settings, Path) else settings.paths.state
-    with locked(state_path, LOCK_WAIT_S), _usable_store(state_path, report) as store:
+
+    def undo(store: Store) -> None:
         last_s = store.succeeded_at_s
         # A success in the future means that the clock jumped, and says nothing of now.
         if if_stale_s is not None and last_s is not None and abs(time.time() - last_s) <= if_stale_s:
@@ -97,16 +117,27 @@ def let_go(
         in_force = last if last and (not current or _places(last) != _places(current)) else current
         if in_force is None:
             raise FairpackError(f"{state_path} holds no earlier settings to fall back on.")
-        if pause:
-            store.ledger.paused = True
-            store.save_ledger()
+        store.ledger.paused |= pause
+        store.ledger.is_on_probation |= if_stale_s is not None
+        store.save_ledger()
         _release(connect, store, in_force, report, clear_limits=clear_limits)
         with suppress(OSError):  # A full disk must not make a finished release look failed.
             publish_status(
                 in_force.paths.publish, Status(time.time(), "paused" if store.ledger.paused else "released")
             )
-        if pause and store.file is None:
-            raise FairpackError("All is put back, but the pause is not saved. Remove the cron line instead.")
+
+    with locked(state_path, LOCK_WAIT_S):
+        try:
+            with Store.salvaging(state_path) as store, _telling(store, report):
+                undo(store)
+        except StateError as error:  # A release must go ahead, even if the disk fills half way through it.
+            with Store.remains_of(state_path) as store, _telling(store, report):
+                report.notices.append(f"{error} Going on without saving anything.")
+                undo(store)
+            if pause:
+                raise FairpackError(
+                    "All is put back, but the pause may not be saved. Remove the cron line instead."
+                ) from None
 
 
 def resume(settings: Settings) -> bool:
@@ -134,7 +165,8 @@ def look(cluster: Cluster, settings: Settings) -> tuple[Snapshot, Memory, list[s
     except StateError as error:
         store, notices = Store(), [f"{error} This takes no account of earlier cycles."]
     with store:
-        notices += reconcile(store.ledger, snapshot)[1]
+        reconcile(store.ledger, limits_of_all(snapshot))
+        notices += store.ledger.untold
         if store.ledger.paused:
             notices.append("fairpack is paused, and changes nothing until `fairpack resume`.")
         snapshot, of_credits = with_credits(snapshot, settings, saves=False)
@@ -179,18 +211,18 @@ def _release(
     release(connect(settings), store, time.time(), report, clear_limits=clear_limits)
 
 
-def _usable_store(path: Path, report: Report) -> Store:
-    """The state file or, if that cannot be written, what can be read of it. A release must go ahead."""
-    try:
-        with ExitStack() as on_error:
-            store = on_error.enter_context(Store.salvaging(path))
-            store.save_ledger()
-            on_error.pop_all()
-    except StateError as error:
-        report.notices.append(f"{error} Going on without saving anything.")
-        return Store(path, as_copy=True)
+@contextmanager
+def _telling(store: Store, report: Report) -> Iterator[None]:
+    """A manual change is reported however the command ends; after a kill, by the next."""
     report.notices += store.notices
-    return store
+    try:
+        yield
+    finally:
+        if store.ledger.untold:
+            report.notices += store.ledger.untold
+            store.ledger.untold = []
+            with suppress(StateError):
+                store.save_ledger()
 
 
 def _publish(

@@ -1,6 +1,7 @@
 """Putting back every limit and job as it was found."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
@@ -11,9 +12,10 @@ from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.requeues import finish_requeues
 from slurm_plugin.controller.store import Store
-from slurm_plugin.model.cluster import GpuCounts, Snapshot
+from slurm_plugin.model.cluster import GpuCounts
+from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import ANYWHERE, Job, State, Steering
+from slurm_plugin.model.job import ANYWHERE, Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, SetLimit
 
 REASON = "fairpack lets go"
@@ -25,12 +27,38 @@ class Releasable(Cluster, Protocol):
     def read_queue(self) -> Sequence[Job]:
         """The jobs of a snapshot. Unlike `read`, this works while slurmdbd is down."""
 
+    def read_limits_of_all(self) -> GpuCounts:
+        """With an entry for each account that can have managed limits, even if it has none."""
+
+    def read_boot_s(self) -> float:
+        """When slurmctld last started."""
+
+
+def reopen_undone_requeues(cluster: Releasable, ledger: Ledger) -> None:
+    """slurmctld saves its state only every few seconds, so a crash can bring back a released hold."""
+    jobs = cluster.read_jobs(ledger.released) if ledger.released else {}
+    if held := [job.id for job in jobs.values() if job.obstacle is Obstacle.HELD]:
+        boot_s = cluster.read_boot_s()
+        ledger.requeues |= {i: ledger.released[i] for i in held if int(ledger.released[i].since_s) <= boot_s}
+
 
 def release(
     cluster: Releasable, store: Store, now_s: float, report: Report, *, clear_limits: bool = False
 ) -> None:
-    """Jobs first: they carry their own originals, so they need neither the ledger nor slurmdbd."""
+    """Neither half needs a whole snapshot, or the other half: cycles may be failing for just that reason."""
+    try:
+        _release_jobs(cluster, store, now_s, report)
+    except ClusterError:
+        with suppress(ClusterError):
+            _release_limits(cluster, store, now_s, report, clear_limits)
+        raise
+    _release_limits(cluster, store, now_s, report, clear_limits)
+
+
+def _release_jobs(cluster: Releasable, store: Store, now_s: float, report: Report) -> None:
+    """Jobs carry their own originals, so only their holds need the ledger, and nothing needs slurmdbd."""
     ledger = store.ledger
+    reopen_undone_requeues(cluster, ledger)
     ledger.requeues = {
         i: _unplaced(r) for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS
     }
@@ -40,18 +68,27 @@ def release(
         if all(outcome.action != requeue.action for outcome in outcomes):
             detail = "its requeue is under way; the next `run` or `release` finishes it"
             report.outcomes.append(Outcome(requeue.action, Result.BEGUN, detail))
-    report.outcomes += _put_jobs_back(cluster, store, now_s)
 
-    snapshot = cluster.read()
-    report.notices += reconcile(ledger, snapshot)[1]
-    if not ledger.paused and (placed := [job.id for job in snapshot.jobs if _runs_placed(job)]):
+    last_by_edit: dict[Action, Outcome] = {}
+    for _ in range(MAX_PASSES):
+        jobs = cluster.read_queue()
+        if not (edits := list(_jobs_back(jobs))):
+            break
+        last_by_edit |= {outcome.action: outcome for outcome in apply(cluster, store, now_s, jobs, edits)}
+    report.outcomes += last_by_edit.values()
+    if not ledger.paused and (placed := [job.id for job in jobs if _runs_placed(job)]):
         report.notices.append(
             f"Running jobs keep their nodes and shards, even through a requeue: {some(placed)}. "
             "Until they have ended, run `fairpack release` again after any requeue, or use `fairpack pause`."
         )
-    found = {} if clear_limits else ceilings(ledger, snapshot.limits)
-    report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(snapshot, found)))
-    _forget_restored(ledger, found)
+
+
+def _release_limits(cluster: Releasable, store: Store, now_s: float, report: Report, clears: bool) -> None:
+    limits = cluster.read_limits_of_all()
+    reconcile(store.ledger, limits)
+    found = {} if clears else ceilings(store.ledger, limits)
+    report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(limits, found)))
+    _forget_restored(store.ledger, found)
     store.save_ledger()
 
 
@@ -65,19 +102,9 @@ def _runs_placed(job: Job) -> bool:
     return job.state is not State.PENDING and job.steering.place != ANYWHERE
 
 
-def _put_jobs_back(cluster: Releasable, store: Store, now_s: float) -> list[Outcome]:
-    last_by_edit: dict[Action, Outcome] = {}
-    for _ in range(MAX_PASSES):
-        jobs = cluster.read_queue()
-        if not (edits := list(_jobs_back(jobs))):
-            break
-        last_by_edit |= {outcome.action: outcome for outcome in apply(cluster, store, now_s, jobs, edits)}
-    return list(last_by_edit.values())
-
-
-def _limits_back(snapshot: Snapshot, found: GpuCounts) -> Iterator[SetLimit]:
-    for account in sorted(snapshot.accounts):
-        now, before = snapshot.limits.get(account, {}), found.get(account, {})
+def _limits_back(limits: GpuCounts, found: GpuCounts) -> Iterator[SetLimit]:
+    for account, now in sorted(limits.items()):
+        before = found.get(account, {})
         for gpu_type in sorted({*now, *before}):
             if now.get(gpu_type) != before.get(gpu_type):
                 yield SetLimit(account, gpu_type, now.get(gpu_type), before.get(gpu_type), REASON)

@@ -18,6 +18,7 @@ from slurm_plugin.model.plan import Requeue
 
 # Longer than Slurm's default KillWait. A job that takes longer still is left for the next cycle.
 STOP_TIMEOUT_S = 45
+_NO_USE_ALONE = "it alone would not make enough room"
 
 
 def apply_requeues(
@@ -41,7 +42,7 @@ def apply_requeues(
     outcomes, due = [], []
     for requeue, doubt in doubts.items():
         if doubt or _group(requeue) in spoilt:
-            outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or "it alone would not make enough room"))
+            outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or _NO_USE_ALONE))
             continue
         signal, grace_s = signals[requeue.job_id], jobs[requeue.job_id].directives.grace_s
         unwarned = Stage.AWAITING_FELLOWS if _group(requeue) in warned else Stage.STOPPING
@@ -58,7 +59,11 @@ def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcom
     """Carry on with those that earlier cycles began. Returns the outcomes of those that moved on."""
     requeues = store.ledger.requeues
     if not requeues:
+        if store.ledger.released:
+            store.ledger.released.clear()
+            store.save_ledger()
         return []
+    store.ledger.released.clear()
     moving_ids = set(requeues)
     jobs = cluster.read_jobs(moving_ids | {_group(requeue.action) for requeue in requeues.values()})
     batch = _Batch(cluster, store, now_s)
@@ -125,7 +130,8 @@ class _Batch:
     def advance(self, job_ids: Collection[str], jobs: Mapping[str, Job]) -> list[Outcome]:
         running = [jobs[i] for i in job_ids if _runs_on(self.open[i], jobs.get(i))]
         for job in running:
-            self._warn(job)
+            if job.id in self.open:
+                self._warn(job)
         running = [job for job in running if job.id in self.open]
         # A job that went back to the queue before its fellows would take its own GPUs again.
         in_grace = {_group(self.open[job.id].action) for job in running if self._has_grace_left(job)}
@@ -153,8 +159,14 @@ class _Batch:
                 self.store.save_ledger()
             else:
                 self.close(job.id, Result.FAILED, self.problems[job.id])
+                self._spare_untouched(_group(requeue.action))
         elif self.now_s < requeue.since_s:  # The clock went back.
             self.open[job.id] = requeue._replace(since_s=self.now_s)
+
+    def _spare_untouched(self, group: str) -> None:
+        for job_id, requeue in list(self.open.items()):
+            if requeue.stage in (Stage.WARNING, Stage.AWAITING_FELLOWS) and _group(requeue.action) == group:
+                self.close(job_id, Result.SKIPPED, _NO_USE_ALONE)
 
     def _has_grace_left(self, job: Job) -> bool:
         requeue = self.open[job.id]
@@ -177,13 +189,15 @@ class _Batch:
     def _send_back(self, job_id: str, job: Job | None) -> bool:
         """Steer and release a job whose run is over. Returns whether there is anything to read back."""
         action, stage = self.open[job_id][:2]
+        # Also in a later run: it may have restarted by itself just before it was stopped.
+        holds_it = job is not None and job.obstacle is Obstacle.HELD and stage is Stage.STOPPING
         if job is None:
             self.close(job_id, Result.SKIPPED, "the job has ended")
         elif job.state is State.FINISHING:
             pass
-        elif job.state is not State.PENDING or job.restarts > action.restarts + 1:
+        elif job.state is not State.PENDING or (job.restarts > action.restarts + 1 and not holds_it):
             self.close(job_id, Result.DONE, "the job has started again")
-        elif job.obstacle is Obstacle.HELD and stage is not Stage.STOPPING:
+        elif job.obstacle is Obstacle.HELD and not holds_it:
             self.close(job_id, Result.DONE, "the job is back in the queue, under someone else's hold")
         else:
             self.problems.pop(job_id, None)
@@ -198,13 +212,14 @@ class _Batch:
     def _read_back(self, job_ids: Collection[str]) -> None:
         jobs = self.cluster.read_jobs(job_ids) if job_ids else {}
         for job_id in job_ids:
-            job = jobs.get(job_id)
-            if job and job.obstacle is Obstacle.HELD and self.open[job_id].stage is Stage.STOPPING:
-                self.problems.setdefault(job_id, "Slurm took the release, but the job is still held")
-            elif problem := self.problems.get(job_id):
-                self.close(job_id, Result.FAILED, problem)
-            else:
-                self.close(job_id, Result.DONE)
+            job, requeue = jobs.get(job_id), self.open[job_id]
+            if job and requeue.stage is Stage.STOPPING:
+                if job.obstacle is Obstacle.HELD:
+                    self.problems.setdefault(job_id, "Slurm took the release, but the job is still held")
+                    continue
+                self.store.ledger.released[job_id] = requeue._replace(since_s=self.now_s)
+            problem = self.problems.get(job_id, "")
+            self.close(job_id, Result.FAILED if problem else Result.DONE, problem)
 
     def _unfinished(self, job_id: str) -> Outcome:
         requeue = self.open[job_id]

@@ -90,7 +90,7 @@ class Store:
                     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as file:
                         file.backup(self._db)
                 self._check_schema()
-                self.ledger = self._load("ledger", _LEDGER) or self._spare_ledger() or Ledger()
+                self.ledger = self._load("ledger", _LEDGER) or (path and _spare_ledger(path)) or Ledger()
                 self.memory = self._load_memory()
                 self.succeeded_at_s = self._load("succeeded_at_s", _TIME)
         except StateError:
@@ -108,11 +108,23 @@ class Store:
             path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
             store = cls(path)
             store.notices.append(f"{damage} It is now {aside}, and a new one has been started.")
-            if store._spare_ledger() is None:
+            if _spare_ledger(path) is None:
                 store.notices.append(
                     "The record of limits as found is lost too, so the present limits count as yours. "
                     "If they are fairpack's, run `fairpack release --clear-limits`."
                 )
+            return store
+
+    @classmethod
+    def remains_of(cls, path: Path) -> Self:
+        """A copy of the file or, if it cannot even be read, a store with only the spare ledger."""
+        try:
+            return cls(path, as_copy=True)
+        except StateError:
+            if (ledger := _spare_ledger(path)) is None:
+                raise
+            store = cls()
+            store.ledger = ledger
             return store
 
     @cached_property
@@ -225,13 +237,6 @@ class Store:
                 raise DamagedStateError(f"The state file {self.path} is damaged.")
         self._db.execute(_PROFILES)
 
-    def _spare_ledger(self) -> Ledger | None:
-        try:
-            spare = _SPARE.validate_json(spare_path(self.path).read_bytes()) if self.path else None
-        except (FileNotFoundError, ValidationError):
-            return None
-        return spare.ledger if spare and spare.version == SCHEMA_VERSION else None
-
     def _load_memory(self) -> Memory:
         try:
             return self._load("memory", _MEMORY) or Memory()
@@ -258,3 +263,11 @@ class Store:
 
 def spare_path(state_path: Path) -> Path:
     return state_path.with_name(f"{state_path.name}.ledger.json")
+
+
+def _spare_ledger(state_path: Path) -> Ledger | None:
+    try:
+        spare = _SPARE.validate_json(spare_path(state_path).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+    return spare.ledger if spare.version == SCHEMA_VERSION else None

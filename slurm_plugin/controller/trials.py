@@ -29,7 +29,7 @@ def trial_types(
     trials = [
         trial
         for trial in bookmarks.trials
-        if now_s - trial.since_s < RETRY_AFTER_S
+        if 0 <= now_s - trial.since_s < RETRY_AFTER_S
         and trial.gpu_type not in _compared(_timings(library, trial.key))
     ]
     under_way = {t.key: t for t in trials if t.job_id in jobs and now_s - t.since_s < LONGEST_TRIAL_S}

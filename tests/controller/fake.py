@@ -19,6 +19,7 @@ class FakeCluster:
 
     def __init__(self, gpus_per_type=4):
         self.now_s = 1_000_000.0
+        self.boot_s = 0.0
         self.gpus_per_type = gpus_per_type
         self.jobs = {}
         self.limits = {}
@@ -120,6 +121,12 @@ class FakeCluster:
     def read_limits(self):
         self._call("read_limits")
         return self._limits()
+
+    def read_limits_of_all(self):
+        return {"root": {}, "lab-a": {}, "lab-b": {}} | self.read_limits()
+
+    def read_boot_s(self):
+        return self.boot_s
 
     def set_limits(self, changes):
         for change in changes:

@@ -148,7 +148,7 @@ def test_a_cycle_killed_around_any_write_is_finished_by_the_next(tmp_path, direc
             assert fake.held() == set()
             cycle(fake, store)
             assert_room_was_made(fake)
-            assert (first.notices, first.memory.ceilings) == ((), {"lab-a": {"a100": 4}})
+            assert (store.ledger.untold, first.memory.ceilings) == ([], {"lab-a": {"a100": 4}})
             assert store.ledger.requeues == {}
 
 
@@ -333,6 +333,20 @@ def test_a_warned_job_that_requeues_itself_restarts_once(starts_again):
     assert fake.jobs["2"].steering.gpu_type == ("a100" if starts_again else "t4")
 
 
+def test_a_victim_that_restarted_by_itself_at_the_last_moment_is_not_left_held():
+    fake = crowded()
+    fake.once("requeue_held", lambda: (fake.requeue("1"), fake.start("1", "a100")))
+    cycle(fake, Store())
+    assert (fake.jobs["1"].restarts, fake.held()) == (2, set())
+
+
+def test_the_fellow_of_a_job_that_could_not_be_warned_is_spared():
+    fake, store = crowded(**WARNED), Store()
+    fake.once("signal", raising(NoAnswerError("timed out")))
+    cycle(fake, store)
+    assert ([fake.jobs[job_id].restarts for job_id in "12"], store.ledger.requeues) == ([0, 0], {})
+
+
 def test_holds_that_someone_else_placed_stay():
     fake, store = crowded(**WARNED), Store()
     cycle(fake, store)
@@ -355,15 +369,16 @@ def test_a_clock_that_jumps_back_does_not_stretch_the_grace():
 
 
 @pytest.mark.parametrize(("manual", "words"), [({"a100": 3}, "from 2 to 3"), ({}, "removed")])
-def test_a_manual_change_of_a_limit_is_reported_once_and_becomes_the_ceiling(manual, words):
+def test_a_manual_change_of_a_limit_is_noted_once_and_becomes_the_ceiling(manual, words):
     fake, store = crowded(), Store()
     cycle(fake, store)
     fake.limits["lab-a"] = dict(manual)
     result = cycle(fake, store)
-    [notice] = result.notices
+    [notice] = store.ledger.untold
     assert words in notice
     assert result.memory.ceilings.get("lab-a", {}) == manual
-    assert cycle(fake, store).notices == ()
+    cycle(fake, store)
+    assert store.ledger.untold == [notice]
     release(fake, store, fake.now_s, Report())
     assert fake.limits.get("lab-a", {}) == manual
 

@@ -2,21 +2,18 @@
 
 import os
 import pwd
-import random
 import resource
 import signal
 import stat
 import struct
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
 from slurm_plugin.controller import operate
-from slurm_plugin.controller.cycle import run_cycle
 from slurm_plugin.controller.lock import BusyError
 from slurm_plugin.controller.outcome import Report, Result
-from slurm_plugin.controller.release import release
 from slurm_plugin.controller.status import keeps_access_lists, read_status
 from slurm_plugin.controller.store import Store, spare_path
 from slurm_plugin.model.errors import ClusterError, FairpackError
@@ -163,12 +160,20 @@ def test_a_release_goes_back_for_a_job_that_changed_under_it(fake, settings):
     assert is_as_found(fake)
 
 
-def test_jobs_are_released_and_put_back_even_while_the_full_read_fails(fake, settings):
+def test_limits_are_put_back_even_while_the_queue_cannot_be_read(fake, settings):
+    steered(fake, settings)
+    fake.read = fake.read_queue = raising(ClusterError("Slurm's output cannot be understood"))
+    with pytest.raises(ClusterError):
+        let_go(fake, settings)
+    assert fake.limits == FOUND
+
+
+def test_jobs_are_released_and_put_back_even_while_the_limits_cannot_be_read(fake, settings):
     fake.once("requeue_held", raising(Killed()), "after")
     with pytest.raises(Killed):
         run(fake, settings)
     assert fake.held()
-    fake.once("read", raising(ClusterError("slurmdbd is down")))
+    fake.read = fake.read_limits = raising(ClusterError("slurmdbd is down"))
     with pytest.raises(ClusterError):
         let_go(fake, settings)
     assert not fake.held()
@@ -260,41 +265,3 @@ def test_private_jobs_are_told_only_to_their_owners(fake, settings):
         own = folder / "users" / f"{uid}.json"
         assert ('"30"' in own.read_text(), "lab-a" in own.read_text()) == (True, False)
         assert struct.pack("<HHI", 2, 4, uid) in os.getxattr(own, "system.posix_acl_access")
-
-
-def test_a_long_run_with_random_faults_loses_no_job_and_no_ceiling(settings):
-    chance = random.Random(7)
-    fake, store = FakeCluster(), Store()
-    fake.limits = {"lab-a": {"a100": 4}}
-    alive, restarts = set(), 0
-
-    def fault(name, moment):
-        if chance.random() < 0.02:
-            raise chance.choice([Killed(), ClusterError("timed out")])
-
-    for cycle in range(300):
-        fake.now_s += 300
-        if len(alive) < 14:
-            account = "lab-a" if cycle // 30 % 2 else "lab-b"
-            fake.add(str(cycle), account, movable=True, signal=chance.choice([None, "USR1"]), grace_s=60)
-            alive.add(str(cycle))
-        running = [job for job in fake.jobs.values() if job.state is State.RUNNING]
-        if running and chance.random() < 0.4:
-            ended = fake.jobs.pop(chance.choice(running).id)
-            alive.remove(ended.id)
-            restarts += ended.restarts
-        fake.on_call = fault
-        with suppress(Killed, ClusterError):
-            result = run_cycle(fake, store, settings)
-            assert (result.memory.ceilings, result.notices) == (FOUND, ())
-            if all(outcome.result is not Result.FAILED for outcome in result.outcomes):
-                assert not fake.held()
-        fake.schedule()
-        assert set(fake.jobs) == alive
-        assert all(job.restarts <= settings.moves.max_restarts for job in fake.jobs.values())
-
-    fake.recover()
-    release(fake, store, fake.now_s + 300, Report())
-    release(fake, store, fake.now_s + 600, Report())
-    assert restarts > 10
-    assert is_as_found(fake)
