@@ -111,11 +111,11 @@ class SlurmCluster:
             return self._read_accounting().limits()
 
     def read_limits_of_all(self) -> GpuCounts:
-        """With the accounts that have none."""
+        """Of every account whose limits fairpack can write, even if it has none."""
         with _understood():
             accounting = self._read_accounting()
-        limits = accounting.limits()
-        return {name: limits.get(name, {}) for name in accounting.accounts()}
+        limits, accounts = accounting.limits(), accounting.accounts().values()
+        return {each.name: limits.get(each.name, {}) for each in accounts if each.has_managed_limits}
 
     def read_boot_s(self) -> float:
         with _understood():
