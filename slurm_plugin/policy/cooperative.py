@@ -13,6 +13,9 @@ from slurm_plugin.policy.program import Floats, Indices, Problem, Program
 # Of the n * n envy rows few ever bind. With more tenants than this, a pass adds only the worst broken.
 FEW_TENANTS = 30
 ROWS_PER_TENANT = 10
+# Those that bind are mostly between tenants with like speedups. With more than this, they go in at the start.
+MANY_TENANTS = 64
+NEIGHBOURS = 6
 TOLERANCE = 1e-6
 
 
@@ -78,19 +81,39 @@ def _solve(problem: Problem, start: Floats, cutoffs: Floats) -> Floats | None:
     program.add_rows(program.columns, problem.speedup, np.minimum(floors, problem.throughput(start)))
 
     unchecked = ~np.eye(len(cutoffs), dtype=bool)
-    while (shares := program.solve()) is not None:
-        envy = _value_at(problem, cutoffs, _bundles(problem, shares)) - problem.throughput(shares)[:, None]
-        envy *= unchecked
-        worst = np.argsort(-envy, axis=1, kind="stable")[
-            :, : FEW_TENANTS if len(envy) <= FEW_TENANTS else ROWS_PER_TENANT
-        ]
-        envious, places = np.nonzero(np.take_along_axis(envy, worst, axis=1) > TOLERANCE)
-        if not envious.size:
-            break
-        envied = worst[envious, places]
+
+    def check(envious: Indices, envied: Indices) -> None:
         unchecked[envious, envied] = False
         _forbid_envy(program, problem, envious, envied, cutoffs[envious, envied])
+
+    if len(cutoffs) > MANY_TENANTS:
+        program.prefer_cheap_pivots()
+        check(*_alike(problem))
+    while (shares := program.solve()) is not None:
+        envy = _value_at(problem, cutoffs, _bundles(problem, shares)) - problem.throughput(shares)[:, None]
+        envious, envied = _worst(envy * unchecked)
+        if not envious.size:
+            break
+        check(envious, envied)
     return shares
+
+
+def _alike(problem: Problem) -> tuple[Indices, Indices]:
+    """Each tenant with its nearest neighbours by the direction of their speedups, both ways round."""
+    directions = problem.speedup / np.linalg.norm(problem.speedup, axis=1, keepdims=True)
+    cosines = directions @ directions.T
+    np.fill_diagonal(cosines, -np.inf)
+    near = np.zeros(cosines.shape, dtype=bool)
+    np.put_along_axis(near, np.argsort(-cosines, axis=1, kind="stable")[:, :NEIGHBOURS], True, axis=1)
+    ones, others = np.nonzero(near | near.T)
+    return ones, others
+
+
+def _worst(envy: Floats) -> tuple[Indices, Indices]:
+    most = FEW_TENANTS if len(envy) <= FEW_TENANTS else ROWS_PER_TENANT
+    worst = np.argsort(-envy, axis=1, kind="stable")[:, :most]
+    envious, places = np.nonzero(np.take_along_axis(envy, worst, axis=1) > TOLERANCE)
+    return envious, worst[envious, places]
 
 
 def _leave_nothing_idle(program: Program, problem: Problem, start: Floats) -> None:

@@ -13,6 +13,7 @@ from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
 from slurm_plugin.policy.victims import Victims
 
 MAX_REFUSALS = 4  # for each type. Bids only get dearer, so later ones seldom do better.
+MAX_BIDS_MET = 32  # in one cycle. Each looks at every running job of its type.
 
 
 def make_room(schedule: Schedule, queues: Queues) -> None:
@@ -20,7 +21,7 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
         return
     victims = Victims(schedule, queues)
     _defragment(schedule, queues, victims)
-    open_types, refusals = set(victims.by_type), Counter[str]()
+    open_types, refusals, met = set(victims.by_type), Counter[str](), 0
     for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
         gpu_type = bid.option.gpu_type
         if bid.candidate.job.id in schedule.sharing and current_option(bid.candidate).gpu_type == gpu_type:
@@ -33,6 +34,9 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
             continue
         else:
             is_met = _displace(schedule, victims, [bid], victims.for_bid(bid))
+        met += is_met
+        if met == MAX_BIDS_MET:
+            break
         if not is_met:
             refusals[gpu_type] += 1
             if refusals[gpu_type] == MAX_REFUSALS:

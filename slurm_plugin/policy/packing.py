@@ -14,7 +14,7 @@ from slurm_plugin.policy.compatibility import Habits, Terms
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.hosts import Guest, Host, guests, hosts
 from slurm_plugin.policy.matching import heaviest_matching
-from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.program import Floats
 from slurm_plugin.policy.queueing import LEAST_REPAYMENT, Queues
 from slurm_plugin.policy.schedule import Schedule, Sharing, Step, Turn
@@ -58,6 +58,9 @@ class _Gains:
     def __init__(self, schedule: Schedule, lacking: Sequence[Guest]) -> None:
         self._schedule, self._guests = schedule, lacking
         self._left_s = np.array([guest.candidate.run_s for guest in lacking])
+        self._kinds: dict[tuple[Habits, Menu], int] = {}  # numbered. Guests of one kind keep one pace.
+        kinds = ((guest.habits, guest.candidate.menu) for guest in lacking)
+        self._kind_of = [self._kinds.setdefault(kind, len(self._kinds)) for kind in kinds]
         self._paces: dict[tuple[str, Habits], tuple[Floats, Floats] | None] = {}
 
     def best_first(self, on_node: Sequence[Host]) -> Iterator[Pairing]:
@@ -87,10 +90,10 @@ class _Gains:
         key = gpu_type, _ = host.option.gpu_type, host.habits
         if key not in self._paces:
             terms, paces = self._schedule.compatibility.terms, []
-            for guest in self._guests:
-                both, option = terms(*key, guest.habits), guest.candidate.menu.options.get(gpu_type)
+            for habits, menu in self._kinds:
+                both, option = terms(*key, habits), menu.options.get(gpu_type)
                 paces.append((both[0].kept, both[1].kept * option.speed) if both and option else (0, 0))
-            kept, speeds = np.array(paces, dtype=float).T
+            kept, speeds = np.array(paces, dtype=float)[self._kind_of].T
             self._paces[key] = (kept, speeds) if kept.any() else None
         return self._paces[key]
 

@@ -11,6 +11,7 @@ Indices = NDArray[np.intp]
 
 # A count and not a time, so that the answer does not depend on the machine.
 MAX_PIVOTS = 50_000
+DEVEX = 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Program:
         self._highs.addVars(most.size, np.zeros(most.size), most)
         self.type_rows = self.add_rows(self.columns.T, 1.0, 0.0, problem.capacity)
         self.tenant_rows = self.add_rows(self.columns, 1.0, 0.0, problem.demand)
+
+    def prefer_cheap_pivots(self) -> None:
+        """Steepest-edge pricing saves pivots, but works out every row's weight again after rows are added."""
+        self._highs.setOptionValue("simplex_dual_edge_weight_strategy", DEVEX)
 
     def add_column(self) -> int:
         self._highs.addVar(0.0, np.inf)

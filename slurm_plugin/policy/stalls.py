@@ -1,5 +1,6 @@
 """Jobs that were planned to start and did not. Slurm knows something that fairpack does not."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -32,7 +33,6 @@ def promises(schedule: Schedule) -> Mapping[str, tuple[str, float]]:
         turn, earlier = schedule.turns[job_id], schedule.memory.promised.get(job_id)
         gpu_type = turn.option.gpu_type
         if gpu_type not in releasing_types and not turn.candidate.job.holdings:
-            found[job_id] = (
-                earlier if earlier and earlier[0] == gpu_type else (gpu_type, schedule.snapshot.now_s)
-            )
+            since_s = earlier[1] if earlier and earlier[0] == gpu_type else math.inf
+            found[job_id] = gpu_type, min(since_s, schedule.snapshot.now_s)  # The clock may have gone back.
     return found

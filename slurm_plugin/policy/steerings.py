@@ -1,6 +1,5 @@
 """What the schedule means for each job: its type, time limit, place in line, nodes and shards."""
 
-
 from slurm_plugin.model.job import Job, Place, Steering
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option

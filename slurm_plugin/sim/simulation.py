@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Literal
 
 from slurm_plugin.controller.cycle import CycleResult, run_cycle
@@ -132,6 +133,7 @@ class _Controller:
         history: History,
         on_cycle: Callable[[CycleResult], None],
     ) -> None:
+        import_module("scipy.optimize")  # or the first decision to match jobs would be timed with its import
         speeds = slurm.scenario.believed_speeds or slurm.scenario.speeds
         profiles = {name: Profile.model_construct(speeds=dict(by_type)) for name, by_type in speeds.items()}
         self._settings = setup.settings.model_copy(update={"profiles": profiles})

@@ -128,3 +128,11 @@ def test_no_gpu_idles_while_a_job_that_fits_it_waits_unless_why_gives_a_reason(s
             if one.id not in schedule.placements and schedule.room.find(one.request, gpu_type, option.nodes):
                 excuse = sentences[one.id].partition(f"{gpu_type} has idle GPUs, but ")[2]
                 assert excuse.startswith(("it would run at", "they are kept for a larger job"))
+
+
+def test_a_job_that_does_not_start_is_noticed_as_soon_after_the_clock_has_gone_back():
+    snapshot = cluster(*jobs("a", 1, "lab-a"))
+    memory = plan(snapshot).memory
+    for now_s in (NOW_S - HOUR_S, NOW_S - HOUR_S + 60):
+        memory = plan(replace(snapshot, now_s=now_s), memory).memory
+    assert list(memory.stalled) == ["a00"]

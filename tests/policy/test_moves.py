@@ -4,6 +4,7 @@ import pytest
 
 from slurm_plugin.model.job import State
 from slurm_plugin.model.plan import Memory
+from slurm_plugin.policy import moves
 from tests.policy.builders import (
     HOUR_S,
     NOW_S,
@@ -33,6 +34,13 @@ def test_an_account_that_arrives_at_a_full_cluster_gets_its_share_and_no_more():
         "b03",
     ]
     assert all("lab-a is borrowing a100" in requeue.reason for requeue in requeues(decided).values())
+
+
+def test_one_cycle_makes_room_for_only_so_many_jobs(monkeypatch):
+    monkeypatch.setattr(moves, "MAX_BIDS_MET", 2)
+    decided = plan(cluster(*filling("a", "lab-a", A100S, says=MOVABLE), *jobs("b", 9, "lab-b"), nodes=A100S))
+    assert len(requeues(decided)) == 2
+    assert decided.quiet_until_s == NOW_S
 
 
 @pytest.mark.parametrize(

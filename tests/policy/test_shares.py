@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from slurm_plugin.policy import program
+from slurm_plugin.policy import cooperative, program
 from slurm_plugin.policy.shares import Tenant, fair_shares
 
 MODES = ["cooperative", "non-cooperative"]
@@ -133,6 +133,19 @@ def test_without_demand_bounds_the_optimum_is_that_of_the_papers_full_programme(
 def test_the_order_of_tenants_changes_nothing(mode, problem):
     capacity, tenants = problem
     assert fair_shares(capacity, tenants, mode) == fair_shares(capacity, tenants[::-1], mode)
+
+
+def test_starting_from_the_rows_of_like_tenants_reaches_the_same_optimum(monkeypatch):
+    speedups = np.random.default_rng(0).uniform(1, 5, (cooperative.MANY_TENANTS + 6, 3))
+    tenants = [Tenant(f"t{n}", dict(zip("abc", row, strict=True))) for n, row in enumerate(speedups)]
+    capacity = dict.fromkeys("abc", 50)
+    shares = fair_shares(capacity, tenants, "cooperative")
+    assert all(worth(t, shares[t.name]) + CLOSE >= worth(t, its) for t in tenants for its in shares.values())
+    monkeypatch.setattr(cooperative, "MANY_TENANTS", len(tenants))
+    plain = fair_shares(capacity, tenants, "cooperative")
+    assert sum(worth(t, shares[t.name]) - worth(t, plain[t.name]) for t in tenants) == pytest.approx(
+        0, abs=1e-4
+    )
 
 
 def test_too_many_tenants_for_the_solver_still_get_every_gpu_without_envy():
