@@ -235,7 +235,7 @@ def read_folder(shared):
     files = sorted((shared / "data" / "training-runs").glob("*.csv"))
     if not files:
         raise SystemExit(f"There are no runs in {shared}/data/training-runs.")
-    return [pair for file in files for pair in read_runs(file.read_bytes()) if pair[0]["outcome"] != "failed"]
+    return [pair for file in files for pair in read_runs(file) if pair[0]["outcome"] != "failed"]
 
 
 def print_constants(traits):
