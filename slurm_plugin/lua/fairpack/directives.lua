@@ -132,7 +132,7 @@ end
 
 -- The value that follows a key, if any, and where it ends. submit/script.py reads the same forms.
 local function value_at(line, at)
-    local answer_word, past_answer = line:match("^([^%s,]+)()", at)
+    local answer_word, past_answer = line:match("^([^%s,=][^%s,]*)()", at)
     if answer_word and answer(answer_word) ~= nil then -- or `movable no` would mean yes
         return answer_word, past_answer
     end

@@ -3,6 +3,9 @@
 local gres = require("fairpack.gres")
 local words = require("fairpack.words")
 
+local MAX_CHOICES_BYTES = 2048 -- of partitions and features, since each is tried on every shape of node
+local BRACKETS = "%[([^][]*)%]" -- `.-` would take quadratic time on `[[[`, under slurmctld's locks
+
 local needs = {}
 
 local function count(value)
@@ -17,7 +20,7 @@ end
 -- How many names a list such as `n[1-3,7],m2` has. Too many, if it cannot be read.
 local function count_nodes(hostlist)
     local total = 0
-    local sized = hostlist:gsub("%[(.-)%]", function(ranges)
+    local sized = hostlist:gsub(BRACKETS, function(ranges)
         local size = 0
         for range in ranges:gmatch("[^,]+") do
             local first, last = range:match("^(%d+)-(%d+)$")
@@ -27,7 +30,7 @@ local function count_nodes(hostlist)
     end)
     for name in sized:gmatch("[^,%s]+") do
         local names = 1
-        for size in name:gmatch("%[(.-)%]") do
+        for size in name:gmatch(BRACKETS) do
             names = names * size
         end
         total = total + names
@@ -73,7 +76,10 @@ local function of(get, request)
         or count(get("cores_per_socket"))
         or count(get("ntasks_per_socket"))
         or (count(get("sockets_per_node")) or 1) > 1
-    job.is_exempt = request.is_repeated or count(get("ntasks_per_tres")) or text(get("reservation"))
+    job.is_exempt = request.is_repeated
+        or count(get("ntasks_per_tres"))
+        or text(get("reservation"))
+        or #(get("partition") or "") + #(job.constraint or "") + #(job.preference or "") > MAX_CHOICES_BYTES
     job.spreads = not job.gpus_per_node and not job.max_nodes and job.min_nodes == 1 and job.gpus ~= 1
     local gpus = job.gpus or (job.gpus_per_task or 0) * (job.tasks or job.min_nodes * (job.tasks_per_node or 1))
     job.is_one_gpu = math.max(gpus, (job.gpus_per_node or 0) * job.min_nodes) == 1
