@@ -76,6 +76,8 @@ def _script(line: CommandLine, content: bytes | None) -> Script:
 
 
 def _check(line: CommandLine, script: Script, wishes: Wishes, asked: set[str]) -> None:
+    if script.shebang.startswith("\ufeff"):
+        raise FairpackError("The script has a byte-order mark, which sbatch refuses; dos2unix removes it.")
     if not script.shebang.startswith("#!"):
         name = next(iter(line.operands), "Standard input")
         raise FairpackError(

@@ -123,3 +123,11 @@ def test_a_directive_that_asks_only_to_be_shown_submits_nothing(login, key):
     done = login.run("", stdin=f"#!/bin/bash\n#FAIRPACK movable {key}\ntrue\n")
     assert done.stdout or done.stderr
     assert login.calls == []
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [("\ufeff#!/bin/sh\ntrue\n", "byte-order mark"), ("#!/bin/sh\r\ntrue\r\n", "DOS line")],
+)
+def test_a_script_from_windows_is_refused_with_the_cause(login, script, cause):
+    assert cause in login.error("--fp-movable", stdin=script)
