@@ -15,8 +15,8 @@ from slurm_plugin.model.plan import Memory, Standing
 from slurm_plugin.slurm.sacct import EXPORT_COMMAND
 from tests.sim.history import CLUSTER_CSV, export_text, record
 
-HOSTILE = "<script>x</script>\"'\x1b[2J\u202e"
-SHOWN = "<script>x</script>\"'\\x1b[2J\\u202e"
+HOSTILE = "<script>x</script>\"'\x1b[8m\u202e"
+SHOWN = "<script>x</script>\"'\\x1b[8m\\u202e"
 REPLAY = ("replay", "history.txt", "--cluster", "cluster.csv")
 
 

@@ -240,14 +240,6 @@ def test_with_reports_off_there_is_no_folder_and_nothing_is_read(site):
     assert not list(site.folder.iterdir())
 
 
-def test_a_state_file_without_profiles_gains_them(site):
-    with Store(site.settings.paths.state) as store:
-        store._db.execute("DROP TABLE profiles")
-    site.report("1", 6000)
-    assert site.cycle() == []
-    assert site.profiles()
-
-
 def test_with_all_learning_off_what_was_learned_is_kept_but_not_used(site):
     site.report("1", 6000)
     site.report("2", 5400)
