@@ -131,7 +131,7 @@ def let_go(
             with Store.salvaging(state_path) as store, _telling(store, report):
                 undo(store)
         except StateError as error:  # A release must go ahead, even if the disk fills half way through it.
-            with Store.remains_of(state_path) as store, _telling(store, report):
+            with Store.remains_of(state_path) as store:
                 report.notices.append(f"{error} Going on without saving anything.")
                 undo(store)
             if pause:
@@ -213,16 +213,16 @@ def _release(
 
 @contextmanager
 def _telling(store: Store, report: Report) -> Iterator[None]:
-    """A manual change is reported however the command ends; after a kill, by the next."""
+    """A manual change is reported once, even by a failing command. A kill or a full disk puts it off."""
     report.notices += store.notices
     try:
         yield
     finally:
-        if store.ledger.untold:
-            report.notices += store.ledger.untold
+        if untold := store.ledger.untold:
             store.ledger.untold = []
             with suppress(StateError):
                 store.save_ledger()
+                report.notices += untold
 
 
 def _publish(

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
 from slurm_plugin.controller.finding import some
-from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
+from slurm_plugin.controller.ledger import Ledger, OpenRequeue
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.requeues import finish_requeues
@@ -59,10 +59,8 @@ def _release_jobs(cluster: Releasable, store: Store, now_s: float, report: Repor
     """Jobs carry their own originals, so only their holds need the ledger, and nothing needs slurmdbd."""
     ledger = store.ledger
     reopen_undone_requeues(cluster, ledger)
-    ledger.requeues = {
-        i: _unplaced(r) for i, r in ledger.requeues.items() if r.stage is not Stage.AWAITING_FELLOWS
-    }
-    outcomes = finish_requeues(cluster, store, now_s)
+    ledger.requeues = {job_id: _unplaced(requeue) for job_id, requeue in ledger.requeues.items()}
+    outcomes = finish_requeues(cluster, store, now_s, letting_go=True)
     report.outcomes += outcomes
     for requeue in ledger.requeues.values():
         if all(outcome.action != requeue.action for outcome in outcomes):

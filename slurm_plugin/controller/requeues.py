@@ -55,31 +55,32 @@ def apply_requeues(
     return outcomes
 
 
-def finish_requeues(cluster: Cluster, store: Store, now_s: float) -> list[Outcome]:
+def finish_requeues(
+    cluster: Cluster, store: Store, now_s: float, *, letting_go: bool = False
+) -> list[Outcome]:
     """Carry on with those that earlier cycles began. Returns the outcomes of those that moved on."""
-    requeues = store.ledger.requeues
+    requeues, had_released = store.ledger.requeues, bool(store.ledger.released)
+    store.ledger.released.clear()
     if not requeues:
-        if store.ledger.released:
-            store.ledger.released.clear()
+        if had_released:
             store.save_ledger()
         return []
-    store.ledger.released.clear()
     moving_ids = set(requeues)
     jobs = cluster.read_jobs(moving_ids | {_group(requeue.action) for requeue in requeues.values()})
-    batch = _Batch(cluster, store, now_s)
+    running = {i: requeue for i, requeue in requeues.items() if _runs_on(requeue, jobs.get(i))}
     # An owner can still say no during the grace. Slurm would then refuse the requeue in every cycle.
-    refused = {
-        _group(r.action) for i, r in requeues.items() if _runs_on(r, jobs.get(i)) and not jobs[i].requeueable
-    }
-    for job_id, requeue in list(requeues.items()):
-        if _group(requeue.action) in refused and _runs_on(requeue, jobs.get(job_id)):
+    refused = {_group(requeue.action) for i, requeue in running.items() if not jobs[i].requeueable}
+    begun = {_group(requeue.action) for i, requeue in requeues.items() if requeue.signal or i not in running}
+    batch = _Batch(cluster, store, now_s)
+    for job_id, requeue in running.items():
+        if _group(requeue.action) in refused:
             batch.close(job_id, Result.SKIPPED, "a job that had to make way may no longer be requeued")
-        # Nothing was done to this job, and the reason may be gone: let the policy decide again.
-        elif requeue.stage is Stage.STOPPING and not requeue.signal and _runs_on(requeue, jobs.get(job_id)):
+        elif requeue.signal:
+            continue
+        # Its fellows are untouched too, and the reason may be gone: let the policy decide again.
+        elif letting_go or _group(requeue.action) not in begun:
             batch.close(job_id, Result.SKIPPED, "an earlier cycle ended before it stopped the job")
-        elif requeue.stage is Stage.AWAITING_FELLOWS and (
-            lost := _lost_gain(requeue.action, jobs, moving_ids)
-        ):
+        elif lost := _lost_gain(requeue.action, jobs, moving_ids):
             batch.close(job_id, Result.SKIPPED, lost)
     outcomes = [o for o in batch.advance(list(requeues), jobs) if o.result is not Result.BEGUN]
     if outcomes:

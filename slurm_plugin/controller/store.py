@@ -1,10 +1,11 @@
 """The state file: the ledger, the policy's memory, the profiles, the journal and the history of standings."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
@@ -35,11 +36,10 @@ CREATE TABLE journal (
     result TEXT NOT NULL, detail TEXT NOT NULL
 );
 CREATE TABLE history (id INTEGER PRIMARY KEY, at_s REAL NOT NULL, standings BLOB NOT NULL);
+CREATE TABLE profiles (key BLOB PRIMARY KEY, evidence BLOB NOT NULL);
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
-# Apart, since a file of this version may lack it.
-_PROFILES = "CREATE TABLE IF NOT EXISTS profiles (key BLOB PRIMARY KEY, evidence BLOB NOT NULL)"
 
 
 class StateError(FairpackError):
@@ -87,6 +87,8 @@ class Store:
         try:
             with self._explained():
                 if as_copy and path and path.exists():
+                    if not os.access(path, os.R_OK):
+                        raise StateError(f"Only {path.owner()} can read the state file {path}.")
                     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as file:
                         file.backup(self._db)
                 self._check_schema()
@@ -232,10 +234,9 @@ class Store:
                 f"The state file {self.path} has version {version}, and this fairpack reads version "
                 f"{SCHEMA_VERSION}. Use the release of fairpack that wrote it."
             )
-        with closing(self._db.execute("PRAGMA quick_check(1)")) as check:
-            if check.fetchone() != ("ok",):
-                raise DamagedStateError(f"The state file {self.path} is damaged.")
-        self._db.execute(_PROFILES)
+        is_whole = self._db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
+        if not is_whole or _columns(self._db) != _proper_columns():
+            raise DamagedStateError(f"The state file {self.path} is damaged.")
 
     def _load_memory(self) -> Memory:
         try:
@@ -254,11 +255,25 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.OperationalError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise StateError(f"Cannot use the state file {self.path}: {cause}.") from error
-        except (sqlite3.DatabaseError, ValidationError) as error:
+        except OSError as error:
+            raise StateError(f"Cannot use the state file {self.path}: {error.strerror}.") from error
+        except (sqlite3.DatabaseError, ValidationError, UnicodeDecodeError) as error:
+            # The plain code stands for the likes of "no such table". The others blame the disk or a lock.
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+            if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+                raise StateError(f"Cannot use the state file {self.path}: {error}.") from error
             raise DamagedStateError(f"The state file {self.path} is damaged.") from error
+
+
+def _columns(database: sqlite3.Connection) -> set[tuple[object, ...]]:
+    return set(database.execute("SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c"))
+
+
+@cache
+def _proper_columns() -> set[tuple[object, ...]]:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_SCHEMA)
+        return _columns(database)
 
 
 def spare_path(state_path: Path) -> Path:

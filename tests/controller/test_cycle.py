@@ -6,6 +6,8 @@ from itertools import count
 import pytest
 
 from slurm_plugin.controller.cycle import run_cycle
+from slurm_plugin.controller.ledger import Ledger, OwnedLimit
+from slurm_plugin.controller.limits import reconcile
 from slurm_plugin.controller.outcome import Report, Result
 from slurm_plugin.controller.release import release
 from slurm_plugin.controller.store import Store
@@ -381,6 +383,12 @@ def test_a_manual_change_of_a_limit_is_noted_once_and_becomes_the_ceiling(manual
     assert store.ledger.untold == [notice]
     release(fake, store, fake.now_s, Report())
     assert fake.limits.get("lab-a", {}) == manual
+
+
+def test_the_ledger_forgets_a_deleted_account_unless_fairpacks_limit_may_still_be_on_its_qos():
+    ledger = Ledger({"idle": {"t4": OwnedLimit(None, None, None)}, "busy": {"t4": OwnedLimit(None, 2, 2)}})
+    assert reconcile(ledger, {})
+    assert (set(ledger.limits), ledger.untold) == ({"busy"}, [])
 
 
 def test_a_limit_changed_between_plan_and_write_is_not_overwritten():

@@ -1,3 +1,4 @@
+import os
 import sqlite3
 from contextlib import closing
 
@@ -38,6 +39,14 @@ def test_a_file_of_a_later_version_is_refused_and_kept(tmp_path):
     with pytest.raises(StateError, match="version 2"):
         Store.salvaging(path)
     assert path.read_bytes() == before
+
+
+def test_a_user_who_may_not_read_the_file_is_told_who_may(tmp_path, monkeypatch):
+    path = tmp_path / "state.db"
+    Store(path).close()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may read anything
+    with pytest.raises(StateError, match=f"Only {path.owner()} can read"):
+        Store(path, as_copy=True)
 
 
 def test_a_copy_neither_makes_nor_changes_the_file(tmp_path):
