@@ -51,7 +51,7 @@ def test_the_libraries_that_pip_installs_are_those_that_the_code_imports():
 )
 def test_the_cron_and_systemd_examples_give_commands_that_exist(example):
     lines = re.findall(
-        r"(?m)^(?:Exec\w+=/usr/local/bin/|\*\S*(?: \*){4} fairpack )fairpack (.*)", example.read_text()
+        r"(?m)^(?:Exec\w+=/usr/local/bin/|[*\d]\S*(?: \*){4} fairpack )fairpack (.*)", example.read_text()
     )
     assert lines
     for line in lines:

@@ -47,7 +47,7 @@ def init(settings_path: Path | None) -> None:
         say(f"Wrote {path}, with every switch off. Limits will go on {place}.")
     else:
         say(f"Kept {path} as it is.")
-    findings = examine(SlurmCluster(settings), settings, _program())
+    findings = examine(SlurmCluster(settings), settings, _program(), settings_path)
     for line in steps(findings, site.config["SLURM_CONF"], _cron_lines(path, site.user)):
         say(line)
 
@@ -64,7 +64,7 @@ def doctor(settings_path: Path | None, output_format: str) -> None:
     from slurm_plugin.slurm.cluster import SlurmCluster
 
     settings = settings_from(settings_path, required=True)
-    findings = examine(SlurmCluster(settings), settings, _program())
+    findings = examine(SlurmCluster(settings), settings, _program(), settings_path)
     if output_format == "json":
         print_json({"findings": plain(findings)})
     else:
@@ -105,6 +105,8 @@ def _cron_lines(path: Path, user: str) -> list[str]:
     program = shlex.quote(_program())
     option = "" if path == Path(locations.SETTINGS_FILE) else f" --config {shlex.quote(str(path.absolute()))}"
     return [
+        "MAILTO=root",  # cron would mail the controller's user, whose mail nobody reads
         f"*/2 * * * * {user} {program} run{option}",
-        f"*/5 * * * * {user} {program} release --if-stale 15m{option}",
+        # On odd minutes, since a cycle that finds the watchdog holding the lock is left out.
+        f"1-59/4 * * * * {user} {program} release --if-stale 15m{option}",
     ]

@@ -28,7 +28,7 @@ def follow(cluster, printed):
             assert "Have Slurm read them" in printed
             cluster.configure(settings=dict(line.split("=", 1) for line in lines))
         elif "cron.d" in heading:
-            assert [line.split()[5:8] for line in lines] == [
+            assert [line.split()[5:8] for line in lines[1:]] == [
                 [ADMIN, "/usr/local/bin/fairpack", command] for command in ("run", "release")
             ]
         elif "Have Slurm read them" not in heading:
