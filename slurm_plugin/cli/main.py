@@ -1,5 +1,7 @@
 """The `fairpack` command."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -46,6 +48,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the locale lacks
         try:
             return super().invoke(ctx)
         except FairpackError as error:
