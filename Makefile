@@ -32,7 +32,8 @@ bench: $(VENV)/.installed-dev
 
 cluster: $(VENV)/.installed-dev
 	PYTHONPATH=docker $(BIN)/python -m testbed up $(ARGS)
-	@echo "Log in with: docker exec -it fairpack-playground-head su - fairpack"
+	@echo "Log in as root with: docker exec -it fairpack-playground-head bash"
+	@echo "Then begin with: su - fairpack -c 'fairpack init'"
 	@echo "Remove it with: make cluster-down"
 
 cluster-down: $(VENV)/.installed-dev
