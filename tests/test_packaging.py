@@ -85,7 +85,8 @@ def test_bash_completes_both_commands(tmp_path, line, expected):
     tab = f"""
         source {shlex.quote(str(CONFIGS / "completion.bash"))}
         COMP_WORDS=({line}) COMP_CWORD={len(line.split()) - 1}
-        [[ $(complete -p $COMP_WORDS) =~ -F\\ ([^ ]+) ]] && ${{BASH_REMATCH[1]}} $COMP_WORDS ${{COMP_WORDS[-1]}}
+        [[ $(complete -p $COMP_WORDS) =~ -F\\ ([^ ]+) ]]
+        ${{BASH_REMATCH[1]}} $COMP_WORDS ${{COMP_WORDS[-1]}}
         echo "${{COMPREPLY[@]}}"
     """
     variables = {"PATH": f"{tmp_path}:{os.defpath}", "PYTHONPATH": str(CHECKOUT)}

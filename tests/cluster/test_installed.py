@@ -47,7 +47,7 @@ def test_installed_outside_the_checkout_it_runs_the_demo_a_cycle_and_the_wrapper
     )
     for here, there in SHIPPED.items():
         assert files_in(CHECKOUT / here) <= files_in(target / there)
-    call("docker", "cp", "--quiet", target, f"{cluster.name}-head:{PREFIX}")
+    call("docker", "cp", target, f"{cluster.name}-head:{PREFIX}")
     cluster.run(f"chmod -R a+rX {PREFIX} && rm -r /etc/slurm/fairpack*")
 
     def installed(line, user=ADMIN):
