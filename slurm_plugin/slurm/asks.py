@@ -39,9 +39,12 @@ def legible(row: Row) -> Row:
 
 
 def parse_ask(
-    row: Row, tag: Tag, asked_limit_s: int | None, layout: Layout, accounting: Accounting
+    row: Row, tag: Tag, too_short: tuple[str, ...], layout: Layout, accounting: Accounting
 ) -> Ask | None:
-    """None for a job without GPUs, unless its load is for fairpack to place."""
+    """None for a job without GPUs, unless its load is for fairpack to place.
+
+    `too_short` names the partitions whose MaxTime is below the job's own limit.
+    """
     fields = row.gres_fields
     resources = [gres for text in fields.values() for gres in parse_gres(text) if gres.amount]
     entries = [gres for gres in resources if gres.name == "gpu"]
@@ -55,7 +58,7 @@ def parse_ask(
     gpu_type = next(iter(types)) if len(types) == 1 else None
     is_given = (gpu_type == tag.gave_type) != any(gres.is_marked for gres in entries)
     listed = _listed_partitions(row, tag)
-    admitting = open_partitions(row, listed, gpus, asked_limit_s, layout, accounting)
+    admitting = open_partitions(row, listed, gpus, too_short, layout, accounting)
     partitions = admitting or tuple(name for name in listed if name in layout.partitions)
     nodes, barred = layout.nodes_in(partitions), set[str]()
     if gpus:

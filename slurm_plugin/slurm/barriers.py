@@ -13,7 +13,12 @@ ALL_GPUS = "gres/gpu"
 
 
 def open_partitions(
-    row: Row, listed: Sequence[str], gpus: int, limit_s: int | None, layout: Layout, accounting: Accounting
+    row: Row,
+    listed: Sequence[str],
+    gpus: int,
+    too_short: Sequence[str],
+    layout: Layout,
+    accounting: Accounting,
 ) -> tuple[str, ...]:
     """Those that admit the job, narrowed to those that allow its size and length if any does."""
     lineage = accounting.lineage(row.account)
@@ -23,8 +28,7 @@ def open_partitions(
     roomy = tuple(
         name
         for name in admitting
-        if (layout.partitions[name].max_time_s or limit_s or 0) >= (limit_s or 0)
-        and _partition_caps(name, layout, accounting).get(ALL_GPUS, gpus) >= gpus
+        if name not in too_short and _partition_caps(name, layout, accounting).get(ALL_GPUS, gpus) >= gpus
     )
     return roomy or admitting
 

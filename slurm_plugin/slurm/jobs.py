@@ -132,9 +132,10 @@ def parse_jobs(
             tag = read_tag(row.admin_comment)
             row, place, seat = as_asked(row, tag, now_s)
             limit_s, asked_limit_s = _limits_s(row, tag)
-            key = (_ask_key(row), asked_limit_s, _tag_key(tag))
+            too_short = layout.partitions_too_short(asked_limit_s)
+            key = (_ask_key(row), too_short, _tag_key(tag))
             if key not in asks:
-                asks[key] = parse_ask(row, tag, asked_limit_s, layout, accounting)
+                asks[key] = parse_ask(row, tag, too_short, layout, accounting)
             if ask := asks[key]:
                 steering = Steering(ask.gpu_type, limit_s, tag.site_factor, place, seat)
                 obstacle = _obstacle(row, ask, steering, accounting, use, now_s)

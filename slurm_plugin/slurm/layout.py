@@ -56,6 +56,13 @@ class Layout:
         known = (self.partitions[name] for name in partitions if name in self.partitions)
         return frozenset[str]().union(*(partition.nodes for partition in known))
 
+    def partitions_too_short(self, limit_s: int | None) -> tuple[str, ...]:
+        return tuple(name for name, max_time_s in self._max_times_s if max_time_s < (limit_s or 0))
+
+    @cached_property
+    def _max_times_s(self) -> list[tuple[str, int]]:
+        return [(name, each.max_time_s) for name, each in self.partitions.items() if each.max_time_s]
+
     def hostlist_of(self, partitions: tuple[str, ...]) -> str:
         if partitions not in self._hostlists:
             self._hostlists[partitions] = format_hostlist(self.nodes_in(partitions))

@@ -106,9 +106,11 @@ def read_records(
         command.append(f"--jobs={','.join(numbers)}")
     fields = tuple(dict.fromkeys([*_ID_FIELDS, *fields]))
     columns = ",".join(f"{Row._field_defaults[field]}:0{separator}" for field in fields)
+    # Unlike a command line, the environment is hidden from other users.
+    # Without TZ, the C library looks at /etc/localtime again for every time that it prints.
+    variables = {"SQUEUE_FORMAT2": columns, "TZ": "UTC0"}
     try:
-        # Unlike a command line, the environment is hidden from other users.
-        return parse_records(runner.read(command, {"SQUEUE_FORMAT2": columns}), separator, fields)
+        return parse_records(runner.read(command, variables), separator, fields)
     except ClusterError as error:
         if len(numbers) == 1 and "Invalid job id" in str(error):
             return []

@@ -1,17 +1,20 @@
 """One snapshot of real Slurm with 5,000 jobs queued, beside `squeue --json`."""
 
 import json
+import os
 import sys
+from itertools import cycle
 
 from testbed import ADMIN, Testbed
 
 TARGET_S = 1.0
-JOBS_PER_USER = 2500
+JOBS = 5000
+BATCH = 250  # each within one command's time limit, even on a busy machine
 
-SUBMIT = f"""
+SUBMIT = """
 forms=(--gres=gpu:1 --gres=gpu:a100:2 --gpus=6 '--gpus-per-task=1 -n2' '--gres=gpu:4 -N2 -C v100')
-for i in $(seq {JOBS_PER_USER}); do
-    sbatch --quiet --hold ${{forms[i % 5]}} --mem=$((100 + i % 50)) -t $((1 + i % 600)) -J j$i --wrap true
+for i in $(seq $FIRST $LAST); do
+    sbatch --quiet --hold ${forms[i % 5]} --mem=$((100 + i % 50)) -t $((1 + i % 600)) -J j$i --wrap true
 done
 """
 
@@ -37,10 +40,14 @@ print(json.dumps([jobs, ours, theirs]))
 """
 
 
+def fill_queue(cluster):
+    for first, user in zip(range(0, JOBS, BATCH), cycle(["user-a", "user-b"])):
+        cluster.run(SUBMIT, user, env={"FIRST": str(first), "LAST": str(first + BATCH - 1)})
+
+
 def main():
     with Testbed() as cluster:
-        for user in ("user-a", "user-b"):
-            cluster.run(SUBMIT, user)
+        fill_queue(cluster)
         jobs, ours, theirs = json.loads(
             cluster.run('python3 -c "$CODE"', ADMIN, env={"CODE": MEASURE}).stdout
         )
@@ -49,7 +56,8 @@ def main():
         "squeue --json": theirs,
     }.items():
         print(f"{name}: {wall_s:.2f} s, {cpu_s:.2f} s of CPU, {peak_mb} MB")
-    return ours[0] > TARGET_S
+    print(f"load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+    return jobs != JOBS or ours[0] > TARGET_S
 
 
 if __name__ == "__main__":
