@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import Job, Seat, State
+from slurm_plugin.model.job import Job, Seat
 from slurm_plugin.model.plan import EditJob
 
 # A silent slurmctld costs a whole timeout for each job. A refusal is quick, and says nothing of the next job.
@@ -42,7 +42,7 @@ def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[Ed
                 silences = silences + 1 if isinstance(error, NoAnswerError) else 0
     after = cluster.read_jobs([edit.job_id for edit, _ in tried]) if tried else {}
     for edit, problem in tried:
-        outcomes.append(_read_back(edit, before[edit.job_id].state, after.get(edit.job_id), problem))
+        outcomes.append(_read_back(edit, before[edit.job_id], after.get(edit.job_id), problem))
     return outcomes
 
 
@@ -72,11 +72,13 @@ def _terms(job: Job) -> tuple[object, ...]:
     return job.request, job.steering, job.asked_limit_s, job.account, job.qos, job.requeueable
 
 
-def _read_back(edit: EditJob, state_before: State, job: Job | None, problem: str) -> Outcome:
+def _read_back(edit: EditJob, before: Job, job: Job | None, problem: str) -> Outcome:
     if job is None:
         return Outcome(edit, Result.SKIPPED, "the job has ended")
     if job.steering == edit.new:
         return Outcome(edit, Result.DONE)
-    if job.state is not state_before:
+    if job.state is not before.state:
         return Outcome(edit, Result.SKIPPED, f"the job is now {job.state}")
+    if not problem and (job.request, job.asked_limit_s) != (before.request, before.asked_limit_s):
+        return Outcome(edit, Result.SKIPPED, "the job has just been edited")
     return Outcome(edit, Result.FAILED, problem or "Slurm took the command, but shows other values")

@@ -83,9 +83,8 @@ def _cycle(
         report.notices += inbox.tidy()
     else:
         inbox.sweep(snapshot.now_s)
-    mode: Mode = (
-        "paused" if store.ledger.paused else "observing" if in_force.enable == Enable() else "steering"
-    )
+    passive: Mode = "paused" if store.ledger.paused else "observing"
+    mode: Mode = passive if in_force.enable == Enable() else "steering"
     reasons = explain(snapshot, result.memory, in_force)
     off = switches_off(store.ledger.settings or in_force)
     status = Status(snapshot.now_s, mode, off, result.plan.standings, reasons)

@@ -79,7 +79,7 @@ def at_each_moment(tmp_path, site, command, strike, is_due=lambda moment: True):
             if is_due(moment):
                 moments.append(moment)
                 if len(moments) == fatal + 1:
-                    rig.fault = None
+                    rig.fault, rig.struck_at = None, moment
                     strike(rig)
 
         rig.fault = fault
@@ -174,6 +174,8 @@ def test_whatever_happens_between_plan_and_write_harms_nothing(tmp_path, event):
         return at_slurm(moment) and moment.startswith("before") and ("clock" not in event or "read" in moment)
 
     for rig in at_each_moment(tmp_path, crowded, steer, EVENTS[event], is_due):
+        # Only the write that it comes just before can be refused. Any earlier, the recheck sees it.
+        assert not rig.report.failures or rig.struck_at.split()[1] in WRITES
         rig.check_converges()
         assert restarts(rig) <= 1
         rig.check_release_puts_all_back()
