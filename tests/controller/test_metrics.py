@@ -87,9 +87,9 @@ def test_refused_actions_are_counted_and_their_cycle_is_no_success(fake, setting
 
 def test_metrics_that_cannot_be_written_cost_a_notice_and_not_the_cycle(fake, settings):
     settings.paths.metrics.parent.rmdir()
-    report = run(fake, settings)
+    report, path = run(fake, settings), settings.paths.metrics
     assert report.notices == [
-        f"Cannot write the metrics to {settings.paths.metrics}: No such file or directory. Check paths.metrics."
+        f"Cannot write the metrics to {path}: No such file or directory. Check paths.metrics."
     ]
     assert (report.failures, read_status(settings.paths.publish).mode) == ([], "steering")
 
