@@ -43,7 +43,7 @@ def read_table() -> Table | None:
 
 def is_steering(table: Table) -> bool:
     """Whether jobs are being given one of their own types."""
-    return table.gives_types and time.time() < table.expires_s
+    return time.time() < table.expires_s
 
 
 def may_be_moved(consent: bool | None, table: Table | None, options: Options) -> bool:

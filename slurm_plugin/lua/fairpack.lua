@@ -78,19 +78,21 @@ local function submit(job_desc, part_list, cluster)
     end
 
     local gpu_type
-    if request and cluster.gives_types and not request.is_typed then
+    if request and not request.is_typed then
         local problem
         gpu_type, problem = choice.choose(job, wishes, cluster, part_list)
         problems[#problems + 1] = problem
     end
-    local note = { gave_type = gpu_type, directives = wishes, fits_shards = may_share and wishes.share == nil }
-    if cluster.gives_types then
-        note.spreads = request and job.spreads
-        note.asked_max_nodes = job.max_nodes ~= job.min_nodes and job.max_nodes
-        note.deferred_until_s = awaits_a_place(job_desc, job, wishes, cluster) and os.time() + DEFERRAL_S
-        note.appends = directives.appends_to_log(job_desc.script)
-        note.partitions = #job.partitions > 1 and job.partitions or nil
-    end
+    local note = {
+        gave_type = gpu_type,
+        directives = wishes,
+        fits_shards = may_share and wishes.share == nil,
+        spreads = request and job.spreads,
+        asked_max_nodes = job.max_nodes ~= job.min_nodes and job.max_nodes,
+        deferred_until_s = awaits_a_place(job_desc, job, wishes, cluster) and os.time() + DEFERRAL_S,
+        appends = directives.appends_to_log(job_desc.script),
+        partitions = #job.partitions > 1 and job.partitions or nil,
+    }
     local comment = tag.written_into(job_desc.admin_comment, note)
     if not comment then
         return tell("the #FAIRPACK lines are too long, and are ignored")
@@ -119,7 +121,7 @@ end
 -- The tag cannot be rewritten here, so a type that it would misattribute is marked (see slurm/tag.py).
 local function modify(job_desc, job_rec, part_list, cluster)
     -- The controller's updates all carry the tag, which only an admin may send.
-    if job_desc.admin_comment or not cluster.gives_types or not needs.is_pending(job_rec) then
+    if job_desc.admin_comment or not needs.is_pending(job_rec) then
         return
     end
     local note = tag.read(job_rec.admin_comment)

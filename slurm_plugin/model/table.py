@@ -49,7 +49,6 @@ class Table:
     types: Mapping[str, GpuType]
     partitions: Mapping[str, PartitionEntry]
     profiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    gives_types: bool = True  # False while the site only observes
     denying_qos: tuple[str, ...] = ()  # with DenyOnLimit, under which a typed limit could refuse a job
     needs_every_partition: bool = False  # EnforcePartLimits=ALL
     movable_partitions: tuple[str, ...] = ()  # the admin's rule, which the wrapper must plan for
@@ -68,7 +67,6 @@ class Table:
             "cluster",
             "-",
             expires_s=self.expires_s,
-            gives_types=self.gives_types,
             denying_qos=self.denying_qos,
             needs_every_partition=self.needs_every_partition,
             movable_partitions=self.movable_partitions,
@@ -158,7 +156,6 @@ def _table(records: Iterable[_Record]) -> Table:
             record.name: dict(zip(record.items("types"), map(float, record.items("speeds")), strict=True))
             for record in by_kind.get("profile", ())
         },
-        gives_types=cluster.flag("gives_types"),
         denying_qos=cluster.items("denying_qos"),
         needs_every_partition=cluster.flag("needs_every_partition"),
         movable_partitions=cluster.items("movable_partitions"),

@@ -17,7 +17,6 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         types={name: with_site_facts(kind, settings) for name, kind in snapshot.gpu_types.items()},
         partitions={entry.name: entry for entry in entries if entry.types},
         profiles={name: dict(profile.speeds) for name, profile in settings.profiles.items()},
-        gives_types=settings.enable.gres_edits,
         denying_qos=tuple(sorted(qos.name for qos in snapshot.qos.values() if qos.denies_on_limit)),
         needs_every_partition=snapshot.needs_every_partition,
         movable_partitions=settings.moves.partitions,

@@ -174,13 +174,6 @@ def test_the_sites_comment_is_kept_and_a_tag_inside_it_is_not(plugin):
     )
 
 
-def test_while_the_site_only_observes_just_the_directives_are_recorded(plugin):
-    plugin.publish(table_with(gives_types=False))
-    assert plugin.submit(tres_per_job="gres/gpu:2").admin_comment is None
-    job = plugin.submit("#FAIRPACK movable", **ONE_GPU)
-    assert (job.tres_per_node, job.admin_comment) == ("gres/gpu:1", "[fairpack/1 movable=1]")
-
-
 def test_a_damaged_table_is_logged_once_and_jobs_go_through(plugin):
     plugin.table_path.write_text(table_with().to_text().replace("speed=2.2", "speed=os.exit()"))
     assert [plugin.submit(**ONE_GPU).tres_per_node for _ in range(2)] == ["gres/gpu:1"] * 2

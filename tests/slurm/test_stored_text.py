@@ -76,7 +76,7 @@ def table(name="gpu", feature="ib"):
 def test_the_table_has_the_sites_speeds_and_the_shapes_of_usable_nodes():
     published = table()
     [entry] = published.partitions.values()
-    assert (published.expires_s, published.gives_types) == (1000, False)
+    assert published.expires_s == 1000
     assert published.types["t4"] == GpuType("t4", 0.5, 16384)
     assert entry.types == ("a100", "t4")
     assert entry.shapes == (Shape("t4", gpus=4, nodes=2, features=("ib",), free_gpus=(3, 1)),)

@@ -131,9 +131,8 @@ def test_the_sites_facts_beat_the_catalogue_and_an_unknown_card_is_ruled_out(log
     assert login.calls == []
 
 
-@pytest.mark.parametrize("idle", [{"gives_types": False}, {"expires_s": 1}])
-def test_with_no_controller_at_work_a_job_that_fits_only_some_types_names_one(login, idle):
-    login.publish(MIXED, **idle)
+def test_with_no_controller_at_work_a_job_that_fits_only_some_types_names_one(login):
+    login.publish(MIXED, expires_s=1)
     assert options(login.script(f"{LLAMA} -G8 --fp-strategies fsdp -- x.py"))["gres"] == "gpu:h100:8"
     assert options(login.script(f"{SMALL} -G2 -- x.py"))["gres"] == "gpu:2"
 
@@ -255,7 +254,7 @@ def test_what_the_plan_assumed_is_shown_and_kept_in_the_script(login):
 
 
 def test_the_user_is_told_when_no_controller_will_choose_the_type(login):
-    login.publish(MIXED, gives_types=False)
+    login.publish(MIXED, expires_s=1)
     line = "--fp-model gpt2 --fp-global-batch 48 --fp-explain"
     assert "so the job asks for h100" in login.run(f"{line} -G2 -- x.py").stdout
     assert "name a type" in login.run(f"{line} -G2 --wrap true").stdout

@@ -16,7 +16,6 @@ local readers = {}
 
 function readers.cluster(cluster, _, values)
     cluster.expires_s = number(values.expires_s)
-    cluster.gives_types = values.gives_types == "1"
     cluster.denying_qos = words.set(names(values.denying_qos))
     cluster.needs_every_partition = values.needs_every_partition == "1"
     cluster.packs = values.packs == "1"
