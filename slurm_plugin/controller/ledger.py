@@ -37,7 +37,7 @@ class OpenRequeue(NamedTuple):
 class Ledger:
     limits: dict[str, dict[str, OwnedLimit]] = field(default_factory=dict)  # by account, then by GPU type
     requeues: dict[str, OpenRequeue] = field(default_factory=dict)  # by job id
-    released: dict[str, OpenRequeue] = field(default_factory=dict)  # the last cycle's, which a crash can undo
+    released: dict[str, OpenRequeue] = field(default_factory=dict)  # lately, so a crash of Slurm can undo it
     untold: list[str] = field(default_factory=list)  # manual changes of limits, until they are reported
     settings: Settings | None = None  # those in force when the changes were made
     paused: bool = False

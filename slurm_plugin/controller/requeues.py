@@ -18,6 +18,8 @@ from slurm_plugin.model.plan import Requeue
 
 # Longer than Slurm's default KillWait. A job that takes longer still is left for the next cycle.
 STOP_TIMEOUT_S = 45
+# From the start of a cycle until slurmctld has saved the releases that it made.
+SAVED_WITHIN_S = 100
 _NO_USE_ALONE = "it alone would not make enough room"
 
 
@@ -59,10 +61,10 @@ def finish_requeues(
     cluster: Cluster, store: Store, now_s: float, *, letting_go: bool = False
 ) -> list[Outcome]:
     """Carry on with those that earlier cycles began. Returns the outcomes of those that moved on."""
-    requeues, had_released = store.ledger.requeues, bool(store.ledger.released)
-    store.ledger.released.clear()
+    requeues, released = store.ledger.requeues, store.ledger.released
+    store.ledger.released = {i: r for i, r in released.items() if 0 <= now_s - r.since_s < SAVED_WITHIN_S}
     if not requeues:
-        if had_released:
+        if store.ledger.released != released:
             store.save_ledger()
         return []
     moving_ids = set(requeues)

@@ -211,9 +211,12 @@ def test_a_hold_on_a_job_that_was_just_released_is_lifted_only_if_slurmctld_has_
     tmp_path, is_fairpacks
 ):
     rig = crowded(tmp_path)
-    while not rig.just_released:
-        rig.pass_time()
-        rig.run()
+    rig.run()
+    rig.pass_time()
+    with Store(rig.settings.paths.state) as store:  # so that a second cycle follows at once
+        store.ledger.is_on_probation = True
+        store.save_ledger()
+    rig.run()
     rig.crash_slurmctld() if is_fairpacks else rig.hold("3")
     assert rig.records["3"].is_held
     rig.check_converges()

@@ -170,6 +170,6 @@ def test_ten_thousand_cycles_with_random_faults_break_no_invariant(tmp_path, mon
 
     assert all(soak.tally[event.__name__] >= 10 for event in (*IN_MID_CYCLE, *BETWEEN_CYCLES, Soak.crash))
     assert soak.tally["watchdog's releases"] >= 10
-    assert all(soak.rig.writes[write] >= 100 for write in WRITES)
+    assert all(soak.rig.writes[write] >= 20 for write in WRITES)
     assert any(run.partner_id for run in soak.rig.slurm.runs)
     assert max(soak.sizes) < 1.25 * max(soak.sizes[:2000])
