@@ -36,7 +36,7 @@ database=(--datadir=/run/mysql-data --user=mysql --innodb-log-file-size=16M --in
 mariadb-install-db "${database[@]}" --skip-test-db > /dev/null
 mariadbd "${database[@]}" --loose-innodb-snapshot-isolation=OFF &> /var/log/mariadb.log &
 await "mariadb -e 'select 1'"
-mariadb -e "create database slurm_acct_db; grant all on slurm_acct_db.* to slurm@localhost identified by ''"
+mariadb -e "create database slurm_acct_db; create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
 
 chown slurm: /etc/slurm/slurmdbd.conf
 chmod 600 /etc/slurm/slurmdbd.conf

@@ -89,7 +89,7 @@ class Testbed:
         files = {
             "/etc/slurm/slurm.conf": self.recipe.slurm_conf(),
             "/etc/slurm/gres.conf": self.recipe.gres_conf(),
-            "/etc/slurm/cgroup.conf": "CgroupPlugin=disabled\n",
+            "/etc/slurm/cgroup.conf": self.recipe.cgroup_conf(),
             "/etc/slurm/slurmdbd.conf": SLURMDBD_CONF,
             "/etc/slurm/topology.conf": self.recipe.topology_conf(),
             TASK_PROLOG: f"#!/bin/sh\n{FORGET_THE_GPU}\n",

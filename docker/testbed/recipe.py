@@ -136,6 +136,10 @@ class Recipe:
                 lines.append(f"NodeName={name} Name=shard Count={self.shards_per_gpu * first}")
         return "\n".join([*lines, ""])
 
+    def cgroup_conf(self) -> str:
+        """Slurm 22.05 cannot do without a plugin, and leaves the one for v1 idle."""
+        return f"CgroupPlugin={'cgroup/v1' if self.suite == 'bookworm' else 'disabled'}\n"
+
     def topology_conf(self) -> str:
         leaves = "".join(f"SwitchName={name} Nodes={nodes}\n" for name, nodes in self.racks.items())
         return leaves and f"{leaves}SwitchName=spine Switches={','.join(self.racks)}\n"
