@@ -146,7 +146,7 @@ def _sized(row: Row, tag: Tag, gpus: int, allowed: frozenset[str], layout: Layou
         gpus_per_task=each(row.per_task) or 1,
         cpus=int(row.cpus),
         memory_mib=memory_mib or 0,
-        exclusive=row.oversubscribe == "NO" or memory_mib is None,
+        exclusive=row.takes_whole_nodes(layout.config.release) or memory_mib is None,
     )
 
 

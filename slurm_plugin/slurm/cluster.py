@@ -45,7 +45,6 @@ class SlurmCluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._runner = Runner(settings)
-        self._commands = Reader(self._runner)
         self._config: Config | None = None
         self._background: tuple[Layout, Accounting] | None = None
         self._waiting: list[Job] = []
@@ -215,6 +214,10 @@ class SlurmCluster:
     def _require_release(self, oldest: tuple[int, int]) -> None:
         if (release := self._known_config().release) < oldest:
             raise ClusterError(too_old(release))
+
+    @property
+    def _commands(self) -> Reader:
+        return Reader(self._runner, self._known_config())
 
     def _snapshot_reader(self, config: Config) -> Reader:
         """Only for snapshots: a Slurm upgrade breaks pyslurm, and jobs must still be put back then."""

@@ -17,7 +17,8 @@ from slurm_plugin.slurm.runner import Runner
 def read_hardware(settings: Settings) -> Table:
     runner = Runner(settings)
     try:
-        layout = read_layout(Reader(runner), read_config(runner))
+        config = read_config(runner)
+        layout = read_layout(Reader(runner, config), config)
     except (KeyError, ValueError, TypeError) as error:
         raise ClusterError(f"Slurm's list of nodes cannot be understood: {error}.") from error
     gpu_types = {name: describe(name) for name in layout.gpus_by_type}
@@ -28,10 +29,11 @@ def read_hardware(settings: Settings) -> Table:
 def read_billing_weights(settings: Settings, table: Table) -> dict[tuple[str, str], float]:
     """What one GPU is billed, by partition and type, where a weight is set for it."""
     runner = Runner(settings)
+    config = read_config(runner)
     # A typed GPU is also counted as gres/gpu, so Slurm adds the two weights or takes the larger.
-    combine = max if any("MAX_TRES" in flag for flag in read_config(runner).words("PriorityFlags")) else sum
+    combine = max if any("MAX_TRES" in flag for flag in config.words("PriorityFlags")) else sum
     found = {}
-    for line in Reader(runner).partitions():
+    for line in Reader(runner, config).partitions():
         partition, text = line["PartitionName"], line.get("TRESBillingWeights", "")
         weights = {name.lower(): value for name, value in parse_tres(text).items()}
         for gpu_type in table.partitions[partition].types if partition in table.partitions else ():

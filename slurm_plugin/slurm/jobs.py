@@ -46,7 +46,7 @@ _LIMITED = ("Assoc", "QOS", "Max", "Licenses", "BurstBuffer", "Reservation")
 # All that `parse_ask` reads of a row. A long queue has few distinct requests.
 _ask_key = attrgetter(
     *("state", "reason", "user", "account", "qos", "partitions", "reservation", "het_job"),
-    *("nodes", "max_nodes", "cpus", "memory", "tasks", "sockets", "oversubscribe"),
+    *("nodes", "max_nodes", "cpus", "memory", "tasks", "sockets", "sharing"),
     *("per_node", "per_job", "per_task", "per_socket", "tres"),
     *("required_nodes", "excluded_nodes", "constraint"),
 )

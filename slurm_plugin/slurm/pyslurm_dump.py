@@ -80,7 +80,6 @@ def _row(job: Any) -> dict[str, str]:
         "memory": str(job.memory_per_cpu or job.memory_per_node or 0),
         "tasks": str(job.ntasks),
         "sockets": _text(job.sockets_per_node),
-        "oversubscribe": job.resource_sharing,
         "tres": _tres(job.allocated_tres or job.requested_tres),
         "node_list": job.allocated_nodes or "",
         "required_nodes": job.required_nodes or "",

@@ -15,7 +15,7 @@ from slurm_plugin.slurm.site import Config
 
 # pyslurm drops most forms of a GPU request, task 0 and `singleton`, and fills in the patterns of log names.
 _JOB_GAPS = (*squeue.GRES_FIELDS.values(), "cpus_per_gpu", "mib_per_gpu", "gpu_frequency")
-_JOB_GAPS += ("dependency", "stdout", "stderr")
+_JOB_GAPS += ("dependency", "stdout", "stderr", "sharing")  # the last differs by release
 # Read from both. Where they differ, the job changed in between, and its two halves do not belong together.
 _WITNESSES = ("state", "restarts", "partitions", "nodes", "admin_comment")
 _OTHERWISE = 'or set cycle.reader = "commands".'
@@ -23,7 +23,7 @@ _OTHERWISE = 'or set cycle.reader = "commands".'
 
 class PyslurmReader(Reader):
     def __init__(self, runner: Runner, config: Config) -> None:
-        super().__init__(runner)
+        super().__init__(runner, config)
         _require_matching_pyslurm(config)
 
     def partitions(self) -> list[dict[str, str]]:
@@ -44,7 +44,8 @@ class PyslurmReader(Reader):
             return super().jobs(job_ids)
         known = {job["number"]: job for job in self._dump("jobs")}
         records: dict[str, squeue.Record | None] = {}
-        for row, further_tasks in squeue.read_records(self._runner, fields=(*_JOB_GAPS, *_WITNESSES)):
+        gaps = squeue.read_records(self._runner, self._release, fields=(*_JOB_GAPS, *_WITNESSES))
+        for row, further_tasks in gaps:
             job = known.get(row.number, {})
             agrees = all(job.get(name) == getattr(row, name) for name in _WITNESSES)
             records[row.number] = squeue.Record(row._replace(**job), further_tasks) if agrees else None

@@ -6,13 +6,14 @@ from typing import Any
 
 from slurm_plugin.slurm import squeue
 from slurm_plugin.slurm.runner import Runner
+from slurm_plugin.slurm.site import Config
 
 
 class Reader:
     """Reads through Slurm's commands. Any other reader gives the same records, in the same spelling."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, config: Config) -> None:
+        self._runner, self._release = runner, config.release
 
     def partitions(self) -> list[dict[str, str]]:
         text = self._runner.read(["scontrol", "--all", "--oneliner", "show", "partitions"])
@@ -22,7 +23,7 @@ class Reader:
         return self._runner.read_json(["scontrol", "--all", "--json", "show", "nodes"], "nodes")
 
     def jobs(self, job_ids: Collection[str] | None = None) -> list[squeue.Record]:
-        return squeue.read_records(self._runner, job_ids)
+        return squeue.read_records(self._runner, self._release, job_ids)
 
     def job_details(self, job_ids: Collection[str]) -> dict[int, Mapping[str, Any]]:
         return squeue.read_details(self._runner, job_ids)

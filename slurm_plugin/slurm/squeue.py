@@ -15,6 +15,7 @@ from slurm_plugin.slurm.values import UNSET
 
 _IDS_PER_CALL = 5000  # one argument may be 128 kB long
 _ID_FIELDS = ("number", "array", "task")
+_SHOWS_EXCLUSIVE = (26, 5)
 
 # The fields that can ask for GPUs: scontrol's names, and a row's.
 GRES_FIELDS = {
@@ -48,7 +49,7 @@ class Row(NamedTuple):
     memory: str = "MinMemory"
     tasks: str = "NumTasks"
     sockets: str = "Sockets"
-    oversubscribe: str = "OverSubscribe"
+    sharing: str = "OverSubscribe"  # or Exclusive: see takes_whole_nodes
     per_node: str = "tres-per-node"
     per_job: str = "tres-per-job"
     per_task: str = "tres-per-task"
@@ -86,6 +87,10 @@ class Row(NamedTuple):
     def gres_fields(self) -> dict[str, str]:
         return dict(zip(GRES_FIELDS, _gres_texts(self), strict=True))
 
+    def takes_whole_nodes(self, release: tuple[int, int]) -> bool:
+        """From Slurm 26.05, OverSubscribe is NO for ordinary jobs too, and a field of its own tells."""
+        return self.sharing in (("NODE", "TOPO") if release >= _SHOWS_EXCLUSIVE else ("NO",))
+
 
 class Record(NamedTuple):
     """One of slurmctld's job records."""
@@ -95,7 +100,10 @@ class Record(NamedTuple):
 
 
 def read_records(
-    runner: Runner, job_ids: Collection[str] | None = None, fields: Sequence[str] = Row._fields
+    runner: Runner,
+    release: tuple[int, int],
+    job_ids: Collection[str] | None = None,
+    fields: Sequence[str] = Row._fields,
 ) -> list[Record]:
     """Every job that has not ended, or only these and the rest of their arrays. Other fields are empty."""
     separator = f"~{secrets.token_hex(8)}~"
@@ -105,7 +113,8 @@ def read_records(
     if 0 < len(numbers) <= _IDS_PER_CALL:
         command.append(f"--jobs={','.join(numbers)}")
     fields = tuple(dict.fromkeys([*_ID_FIELDS, *fields]))
-    columns = ",".join(f"{Row._field_defaults[field]}:0{separator}" for field in fields)
+    names = Row(sharing="Exclusive") if release >= _SHOWS_EXCLUSIVE else Row()
+    columns = ",".join(f"{getattr(names, field)}:0{separator}" for field in fields)
     # Unlike a command line, the environment is hidden from other users.
     # Without TZ, the C library looks at /etc/localtime again for every time that it prints.
     variables = {"SQUEUE_FORMAT2": columns, "TZ": "UTC0"}

@@ -59,6 +59,8 @@ def test_every_form_of_request_is_counted(cluster, slurm):
         "--gpus-per-socket=2 --sockets-per-node=1": (2, 1, 1, 2),
         "--ntasks-per-gpu=2 -n4": (2, 1, 1, 2),
     }
+    if slurm.read_site().config.release >= (26, 5):  # it allows no more nodes than tasks
+        expected |= {"--gpus-per-task=2 -n3": (6, 1, 3, None), "--ntasks-per-gpu=2 -n4": (2, 1, 4, None)}
     ids = {form: cluster.submit(f"--hold {form}") for form in expected}
     expected["--gpus=7"] = (7, 1, None, None)  # once the scheduler has seen it, squeue shows two nodes
     ids["--gpus=7"] = cluster.submit("--begin=now+1hour --gpus=7")
