@@ -29,8 +29,10 @@ _WITHOUT_VALUE = """
     spread-job spread-segments stepmgr test-only usage use-min-nodes verbose version wait
 """.split()  # noqa: SIM905
 
+_ALIASES = {"cluster": "clusters", "tasks-per-node": "ntasks-per-node"}
+
 OWN_PREFIX = "fp-"
-OWN_FLAGS = ("fp-dry-run", "fp-explain", "fp-help", "fp-movable", "fp-share")
+OWN_FLAGS = ("fp-dry-run", "fp-explain", "fp-help", "fp-movable", "fp-planned", "fp-share")
 
 Option = tuple[str, str | None]  # its long name, and its value
 
@@ -86,6 +88,7 @@ def _long_option(word: str, left: list[str]) -> tuple[list[Option], bool]:
     if name not in _WITH_VALUE and name not in _WITHOUT_VALUE:
         longer = [known for known in _WITH_VALUE + _WITHOUT_VALUE if known.startswith(name)]
         name = longer[0] if len(longer) == 1 else name
+    name = _ALIASES.get(name, name)
     if equals:
         return [(name, value)], False
     if name in _WITH_VALUE or name in _WITHOUT_VALUE or name in OWN_FLAGS or not left:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slurm_plugin.model.errors import FairpackError
 from submit import request
-from submit.arguments import CommandLine
+from submit.arguments import CommandLine, Option
 from submit.explanation import explain, summarise
 from submit.launchers import LAUNCHERS
 from submit.planning import JobPlan, plan_job
@@ -47,7 +47,7 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
         advise(summarise(plan))
 
     rewritten = REWRITTEN if launches else frozenset()
-    written = default_options(line, wishes) | {"open-mode": "append"} | dict(head.options + line.options)
+    written = default_options(line, wishes) | {"open-mode": "append"} | _merged(head.options + line.options)
     written = {name: value for name, value in written.items() if name not in rewritten}
     parts: dict[str, object] = {"launches": launches}
     if launches:
@@ -76,6 +76,12 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
     words = line.words_without(rewritten | {"wrap"})
     arguments = [] if is_command else line.operands[1:]
     return Submission(text, words, arguments, REWRITTEN_VARIABLES if launches else ()), explain(plan)
+
+
+def _merged(options: list[Option]) -> dict[str, str | None]:
+    """A later option replaces an earlier one, but sbatch adds up every --mail-type."""
+    mail_types = [value for name, value in options if name == "mail-type" and value]
+    return dict(options) | ({"mail-type": ",".join(mail_types)} if mail_types else {})
 
 
 def _shebang(script: Script) -> str:

@@ -27,7 +27,8 @@ def _submit(words: list[str]) -> None:
     if not (
         line.has("wrap", "help", "usage", "version", "autocomplete") or ("help", None) in line.own_options
     ):
-        script = peek_script(next(iter(line.operands), None), wait_for_typing=bool(line.own_options))
+        wait_for_typing = bool(line.own_options) and ("explain", None) not in line.own_options
+        script = peek_script(next(iter(line.operands), None), wait_for_typing)
     if line.own_options or b"#FAIRPACK" in (script or b""):
         from submit.submission import submit
 

@@ -58,7 +58,6 @@ def _own_tasks_per_node(plan: JobPlan, options: Options) -> int:
     per_task = gpus_per_task(options)
     return (
         count_of(options, "ntasks-per-node")
-        or count_of(options, "tasks-per-node")
         or (count_of(options, "ntasks") or 0) // plan.nodes
         or (count_of(options, "ntasks-per-gpu") or 0) * plan.gpus_per_node
         or (plan.gpus_per_node // per_task if per_task else 0)
@@ -79,9 +78,14 @@ def template_options(plan: JobPlan, options: Options) -> dict[str, str | None]:
 
 
 def with_predictions(wishes: Wishes, plan: JobPlan) -> Wishes:
-    """The user's own word on speeds stands."""
+    """The user's own word on speeds stands. The plugin knows a type only as Slurm spells it."""
+    usable = {offer.gpu_type.lower(): offer.gpu_type for offer in plan.usable}
+    stated = (entry.split(":") for entry in wishes.speeds)
+    wishes = replace(wishes, speeds=tuple(f"{usable.get(u.lower(), u)}:{speed}" for u, speed in stated))
     if not plan.ranked:
-        return replace(wishes, types=wishes.types or wishes.gpu_type)
+        planned_for = {u.lower() for u in wishes.gpu_type or wishes.types}
+        named = (u for u in wishes.types or wishes.gpu_type if u.lower() in planned_for)
+        return replace(wishes, types=tuple(usable.get(u.lower(), u) for u in named))
     slowest_s = max(choices[0].step_s for choices in plan.ranked.values())
     speeds = tuple(f"{name}:{slowest_s / choices[0].step_s:.2f}" for name, choices in plan.ranked.items())
     states_speeds = not (wishes.speeds or wishes.profile)

@@ -30,7 +30,7 @@ _VARIABLES = {
 # A template writes its own request in place of these, because each launcher needs one exact form.
 REWRITTEN = frozenset(
     {"gpus", "gpus-per-node", "gpus-per-task", "gres", "tres-per-task", "nodes", "ntasks", "ntasks-per-node"}
-    | {"tasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu", "signal"}
+    | {"ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu", "signal"}
 )
 REWRITTEN_VARIABLES = tuple(variable for variable, option in _VARIABLES.items() if option in REWRITTEN)
 
@@ -66,7 +66,7 @@ def read_gpu_request(options: Options) -> GpuRequest:
     per_node, node_type = _typed_count(gpu_gres + _entries(options, "gpus-per-node"))
     per_task, task_type = _typed_count(task_gres + _entries(options, "gpus-per-task"))
     nodes, tasks = count_of(options, "nodes"), count_of(options, "ntasks")
-    tasks_per_node = count_of(options, "ntasks-per-node") or count_of(options, "tasks-per-node")
+    tasks_per_node = count_of(options, "ntasks-per-node")
 
     if not nodes and tasks and tasks_per_node:
         nodes = -(-tasks // tasks_per_node)

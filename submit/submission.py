@@ -70,6 +70,8 @@ def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
 def _script(line: CommandLine, content: bytes | None) -> Script:
     if line.has("wrap"):
         return Script.parse(f"#!/bin/sh\n{line.value('wrap') or ''}\n")
+    if not (content or line.operands) and ("explain", None) in line.own_options:
+        return Script.parse("#!/bin/bash\nfairpack_launch\n")  # The plan is the same for any command.
     if content is None:
         raise FairpackError(f"The script {next(iter(line.operands), 'on standard input')} cannot be read.")
     return Script.parse(os.fsdecode(content))

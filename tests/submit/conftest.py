@@ -64,14 +64,14 @@ class LoginNode:
             timeout=120,
         )
 
-    def on_terminal(self, line):
+    def on_terminal(self, line, until=b"7312"):
         screen, terminal = pty.openpty()
         try:
             streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
             command = ["fairpack-sbatch", *line.split()]
             subprocess.run(command, cwd=self.home, env=self.environment, check=True, timeout=120, **streams)
             shown = b""
-            while b"7312" not in shown:  # sbatch has the last word
+            while until not in shown:  # as a rule, sbatch has the last word
                 shown += os.read(screen, 4096)
             return shown.decode()
         finally:

@@ -131,3 +131,8 @@ def test_a_directive_that_asks_only_to_be_shown_submits_nothing(login, key):
 )
 def test_a_script_from_windows_is_refused_with_the_cause(login, script, cause):
     assert cause in login.error("--fp-movable", stdin=script)
+
+
+@pytest.mark.parametrize("key", [key for key, wish in KEYS.items() if not wish.metadata["value"]])
+def test_an_option_without_a_value_leaves_the_script_alone(key):
+    assert CommandLine([f"--fp-{key}", "job.sh"]).operands == ["job.sh"]

@@ -278,3 +278,35 @@ def test_the_user_is_told_when_no_controller_will_choose_the_type(login):
 )
 def test_a_node_keeps_its_cpus_when_the_launcher_needs_another_task_count(login, asked, cpus):
     assert options(login.script(f"{SMALL} -N2 -G8 {asked} -- x.py"))["cpus-per-task"] == cpus
+
+
+def test_every_mail_type_is_kept_since_sbatch_adds_them_up(login):
+    head = "#!/bin/bash\n#SBATCH --mail-type=begin\n#SBATCH --mail-type=end\n"
+    script = login.script(f"{SMALL} -G1 --mail-type=fail", stdin=f"{head}fairpack_launch x.py\n")
+    assert options(script)["mail-type"] == "begin,end,fail"
+
+
+def test_an_options_other_name_means_the_same(login):
+    job = "#!/bin/bash\n#SBATCH --ntasks-per-node=1 --gpus-per-task=1\nfairpack_launch x.py\n"
+    assert options(login.script(f"{SMALL} --tasks-per-node=4", stdin=job))["gres"] == "gpu:4"
+    assert "not published here" in login.error(f"{SMALL} -G1 --cluster=south -- x.py")
+
+
+def test_a_plan_is_explained_without_a_command_and_nothing_waits_to_be_typed(login):
+    line = f"{SMALL} -G4 --fp-explain"
+    assert login.run(line).stdout == login.run(f"{line} -- x.py").stdout != ""
+    assert "Micro-batch" in login.on_terminal(line, until=b"estimates")
+    assert login.calls == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "key", "written"),
+    [
+        ("--fp-gpu-type A100", "types", "a100"),
+        ("--fp-gpu-type t4 --fp-types a100,t4", "types", "t4"),
+        ("--fp-speeds A100:2,T4:1", "speeds", "a100:2,t4:1"),
+        (f"{SMALL} --fp-speeds A100:2,T4:1", "speeds", "a100:2,t4:1"),
+    ],
+)
+def test_the_plugin_is_told_the_types_that_were_planned_for_as_slurm_spells_them(login, asked, key, written):
+    assert directives(login.script(f"--fp-template plain -G1 {asked} -- x.py"))[key] == written
