@@ -41,6 +41,10 @@ def cheapest_within(quotes: Sequence[Quote], deadline_s: float | None) -> Quote 
 
 def ways_for_model(wishes: Wishes, machines: Sequence[Machine], counts: Sequence[int]) -> list[Way]:
     """The planner's best layout for each machine and count, in optimizer steps a second."""
+    for names in filter(None, (wishes.gpu_type, wishes.types)):
+        machines = [m for m in machines if m.offer.gpu_type.lower() in map(str.lower, names)]
+        if not machines:
+            raise FairpackError(f"None of the GPUs to be ranked is {' or '.join(names)}.")
     offers = [(machine.offer, machine.network_gbit) for machine in machines]
     counts = counts or _USUAL_COUNTS
     ways, refusals = [], []

@@ -124,3 +124,10 @@ def test_without_prices_slurms_weights_are_combined_as_slurm_does(fairpack, flag
     fairpack.stand_ins(scontrol=f"echo '{replies}'")
     found = ranked(fairpack.json("advise stated"), "cost_per_hour")
     assert sorted(found) == [("a100", 1, a100), ("h100", 1, 1), ("t4", 1, 1)]
+
+
+@pytest.mark.parametrize("option", ["--fp-gpu-type", "--fp-types"])
+def test_the_wrappers_words_on_types_narrow_the_advice(fairpack, option):
+    advice = fairpack.json(f"advise --fp-model gpt2 --fp-global-batch 8 --gpus 1 {option} A100")
+    assert ranked(advice) == [("a100", 1)]
+    assert "to be ranked is v100" in fairpack.error(f"advise {LLAMA} {option} v100")
