@@ -17,7 +17,7 @@ from slurm_plugin.profiles.catalogue import Card, find_card
 from submit.planner.placing import Offer
 from submit.resources import Options
 
-_UNSEEN_NODES = {8: 100_000}  # without a table: as many nodes as needed, of the commonest size
+_USUAL_GPUS_PER_NODE, _AMPLE_NODES = 8, 100_000  # where no table describes the nodes
 _AMPLE_CPUS_PER_GPU = 4
 
 
@@ -65,12 +65,12 @@ def _is_under_rule(partitions: Sequence[str], qos: Sequence[str], table: Table, 
 
 
 def offers_without_table(gpu_types: Sequence[str], gpus_per_node: int | None) -> list[Offer]:
-    nodes = {gpus_per_node: _UNSEEN_NODES[8]} if gpus_per_node else _UNSEEN_NODES
+    nodes = {gpus_per_node or _USUAL_GPUS_PER_NODE: _AMPLE_NODES}
     return [Offer(name, find_card(name), nodes) for name in gpu_types]
 
 
 def offer_for_hire(gpu_type: GpuType, gpus_per_node: int) -> Offer:
-    return Offer(gpu_type.name, _card(gpu_type), {gpus_per_node: _UNSEEN_NODES[8]})
+    return Offer(gpu_type.name, _card(gpu_type), {gpus_per_node: _AMPLE_NODES})
 
 
 def offers_in(table: Table, options: Options) -> list[Offer]:

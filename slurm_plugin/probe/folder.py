@@ -117,9 +117,8 @@ class Folder:
     def _submission(self, trial: Trial) -> Submission:
         """The wrapper's plain template brings the rendezvous, the helper and a site's set-up."""
         gpu_type, gpus, nodes = trial.shape
-        timeouts = sum(
-            1.5 if timing.data is Data.CACHED else 1 for timing in trial.timings
-        )  # loading it first
+        # Reading the data into the cache may take half a timeout more.
+        timeouts = sum(1.5 if timing.data is Data.CACHED else 1 for timing in trial.timings)
         words = [
             f"--time={ceil(timeouts * self._method.timeout_s / 60) + 1}",
             *self._method.sbatch_options,

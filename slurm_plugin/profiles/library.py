@@ -66,8 +66,8 @@ class Library:
 
 def require_room(evidence: Iterable[Evidence], *, is_one_users: bool) -> None:
     """Refuse an import that would push part of itself out."""
-    for is_a_user, count in Counter(is_one_users or each.key.user for each in evidence).items():
-        if count > (most := MOST_PER_USER if is_a_user else MOST_OF_THE_SITE):
+    for user, count in Counter("" if is_one_users else each.key.user for each in evidence).items():
+        if count > (most := MOST_PER_USER if is_one_users or user else MOST_OF_THE_SITE):
             raise FairpackError(f"That is {count} profiles for one owner, and the most is {most}.")
 
 

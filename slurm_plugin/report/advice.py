@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.probe.advice import Quote
-from slurm_plugin.report.tables import print_table
+from slurm_plugin.report.tables import print_filled_columns
 
 
 def print_quotes(quotes: Sequence[Quote], pick: Quote | None, is_absolute: bool) -> None:
@@ -24,10 +24,7 @@ def print_quotes(quotes: Sequence[Quote], pick: Quote | None, is_absolute: bool)
         }
         for quote in quotes
     ]
-    headers = [header for header in rows[0] if any(row[header] for row in rows)]
-    print_table(
-        headers, ([row[h] for h in headers] for row in rows), numeric=("GPUs", "Nodes", "Time", "Cost")
-    )
+    print_filled_columns(rows, numeric=("GPUs", "Nodes", "Time", "Cost"))
 
 
 def choice_sentence(pick: Quote, deadline_s: int | None) -> str:

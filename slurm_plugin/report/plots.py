@@ -1,7 +1,6 @@
 """The geometry of plots. pages/plots.html.j2 draws them as SVG, with every position a percentage."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -120,7 +119,3 @@ def time_axis(first_s: float, last_s: float) -> Axis:
 
 def _time_label(moment: datetime) -> str:
     return f"{moment:%H:%M}" if moment.hour or moment.minute else f"{moment.day} {moment:%b}"
-
-
-def local_time(at_s: float) -> str:
-    return time.strftime("%F %H:%M", time.localtime(at_s))

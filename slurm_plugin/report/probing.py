@@ -10,7 +10,7 @@ from slurm_plugin.probe.running import Outcome
 from slurm_plugin.probe.stalls import DIFFERENCES, Cause, Diagnosis
 from slurm_plugin.probe.trials import Data, Result, Timing, Trial
 from slurm_plugin.report.page import render
-from slurm_plugin.report.tables import Sheet, print_table
+from slurm_plugin.report.tables import Sheet, print_filled_columns, print_table
 from slurm_plugin.report.text import printable
 
 _BAR_CELLS = 30
@@ -77,9 +77,7 @@ def print_speeds(results: Mapping[Timing, Result]) -> None:
         for timing, result in results.items()
         for place, (program, pace) in enumerate(zip(timing.programs, result.paces, strict=True))
     ]
-    headers = [header for header in rows[0] if any(row[header] for row in rows)]
-    cells = ([row[header] for header in headers] for row in rows)
-    print_table(headers, cells, numeric=("Step", "Work/s", "Speed", "Kept", "Memory"))
+    print_filled_columns(rows, numeric=("Step", "Work/s", "Speed", "Kept", "Memory"))
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:

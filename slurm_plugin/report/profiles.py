@@ -1,12 +1,11 @@
 """Profiles for people."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from slurm_plugin.model.profile import FILLED_IN, TIMED, Belief, Estimate, Source
 from slurm_plugin.profiles.kinds import is_named
 from slurm_plugin.report.tables import print_table
-from slurm_plugin.report.text import printable
+from slurm_plugin.report.text import local_time, printable
 
 _SOURCES = {
     Source.CATALOGUE: "the catalogue",
@@ -39,7 +38,7 @@ def print_profile(estimate: Estimate) -> None:
         jobs = f"jobs with `#FAIRPACK profile={name}`"
     print(printable(f"{name} ({_owner(estimate)}) is the profile of {jobs}."))
     if estimate.jobs:
-        changed = time.strftime("%F %R", time.localtime(estimate.at_s))
+        changed = local_time(estimate.at_s)
         print(f"It rests on {estimate.jobs} job{'s' * (estimate.jobs > 1)}, and last changed at {changed}.")
     print()
     print_table(["What", "Value", "Error", "Source"], _beliefs(estimate), ["Value", "Error"])

@@ -5,9 +5,8 @@ from dataclasses import asdict
 
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.report.figures import figure_cells
-from slurm_plugin.report.plots import local_time
 from slurm_plugin.report.tables import Sheet, print_table
-from slurm_plugin.report.text import printable
+from slurm_plugin.report.text import local_time, printable
 from slurm_plugin.sim.replay import Replay
 
 COLUMNS = {"recorded": "Recorded", "stock": "Stock, simulated", "fairpack": "fairpack, simulated"}

@@ -13,8 +13,9 @@ from slurm_plugin.controller.store import HISTORY_STEP_S, DamagedStateError, Sta
 from slurm_plugin.model.plan import Standing
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.report.page import render
-from slurm_plugin.report.plots import Plot, Point, count_axis, local_time, plot, time_axis
+from slurm_plugin.report.plots import Plot, Point, count_axis, plot, time_axis
 from slurm_plugin.report.sentences import headline
+from slurm_plugin.report.text import local_time
 
 Moment = tuple[float, Sequence[Standing]]
 

@@ -41,6 +41,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: 
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def print_filled_columns(rows: Sequence[Mapping[str, str]], numeric: Collection[str]) -> None:
+    """Each row gives its cells by header. A column that is blank throughout is left out."""
+    headers = [header for header in rows[0] if any(row[header] for row in rows)]
+    print_table(headers, ([row[header] for header in headers] for row in rows), numeric)
+
+
 def print_shares(shares: Mapping[str, Mapping[str, float]], who: str = "Account") -> None:
     types = list(dict.fromkeys(gpu_type for by_type in shares.values() for gpu_type in by_type))
     rows = (

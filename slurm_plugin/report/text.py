@@ -1,4 +1,6 @@
-"""Making other people's text safe to show."""
+"""Other people's text, and moments, as they are shown."""
+
+import time
 
 
 def printable(text: str) -> str:
@@ -6,3 +8,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def local_time(at_s: float) -> str:
+    return time.strftime("%F %H:%M", time.localtime(at_s))

@@ -73,7 +73,7 @@ class Adherence:
             day = int(self._at_s // DAY_S)
             span_s = min(now_s, (day + 1) * DAY_S) - self._at_s
             for account, sample in self._last.items():
-                totals = self._totals[account, day]
+                totals = self._totals[account, day]  # the sample's three fields, each over time
                 for place, rate in enumerate(sample):
                     totals[place] += rate * span_s
             self._at_s += span_s

@@ -143,13 +143,8 @@ class _Controller:
             self._settings = setup.reporting.controller_settings(self._settings)
         else:
             self.cluster = SimulatedCluster(slurm, self._settings, setup.movable_fraction)
-        self._slurm, self._store, self._setup, self._history, self._on_cycle = (
-            slurm,
-            store,
-            setup,
-            history,
-            on_cycle,
-        )
+        self._slurm, self._store, self._setup = slurm, store, setup
+        self._history, self._on_cycle = history, on_cycle
         self._quiet_version, self._quiet_until_s = -1, 0.0
 
     def cycle(self) -> None:

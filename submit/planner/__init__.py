@@ -1,1 +1,1 @@
-"""Chooses how to spread the training of a transformer over GPUs. Pure: it reads and runs nothing."""
+"""Chooses how to spread the training of a transformer over GPUs. It knows nothing of Slurm."""

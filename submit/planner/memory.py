@@ -113,9 +113,8 @@ def _layer_activation_bytes(training: Training, layout: Layout, traits: Traits) 
     whole = norms + linear + scores
     if layout.recompute == "full":
         return size * stream, whole + scores
-    if (
-        layout.recompute == "selective_op"
-    ):  # keeps the output of the attention and of every second linear layer
+    if layout.recompute == "selective_op":
+        # It keeps the output of the attention and of every second linear layer.
         widened = shape.attention_width - shape.query_width + (2 if shape.gated_mlp else 1) * shape.ffn
         outputs = widened / layout.tensor + 2 * stream
         return size * (stream + shape.query_width / layout.tensor + outputs / 2), whole + scores
