@@ -178,7 +178,7 @@ class Testbed:
         self.run(
             "find /home -mindepth 2 -delete\n"
             "scontrol show reservations | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete\n"
-            "for node in $(sinfo -hN -t drain,down -o %N); do scontrol update node=$node state=resume; done"
+            "sinfo -hN -t drain,down -o %N | sort -u | xargs -rI@ scontrol update node=@ state=resume"
         )
         self._adopt(self._first_recipe)
         if self.run(accounts.LISTING).stdout != self._first_accounts:
