@@ -31,7 +31,7 @@ def check_hooks(config: Config, settings: Settings, program: str) -> Iterator[Fi
 
 def _wanted(settings: Settings, program: str) -> Iterator[Line]:
     if settings.enable.packing:
-        yield Line("TaskProlog", FORGET_THE_GPU, "GPUS_PER_SOCKET")
+        yield Line("TaskProlog", FORGET_THE_GPU, "TRES_BIND")
     if settings.mps.enable:
         text = f'[ -z "$SLURM_SHARDS_ON_NODE" ] || {program} node task-prolog || true'
         yield Line("TaskProlog", text, "node task-prolog")

@@ -13,9 +13,10 @@ from slurm_plugin.slurm.values import UNSET
 _NOT_FIRST_FIT = ("LL_SHARED_GRES", "MULTIPLE_SHARING_GRES_PJ")
 
 # For TaskProlog. srun takes these as options, and Slurm refuses a step that asks for a GPU among shards.
+# A binding to a GPU that the job no longer has would leave the step without CUDA_VISIBLE_DEVICES.
 FORGET_THE_GPU = (
     '[ -z "$SLURM_SHARDS_ON_NODE" ] || printf "unset SLURM_%s\\n" '
-    "GPUS GPUS_PER_NODE GPUS_PER_SOCKET GPUS_PER_TASK TRES_PER_TASK"
+    "GPUS GPUS_PER_NODE GPUS_PER_SOCKET GPUS_PER_TASK TRES_PER_TASK GPU_BIND TRES_BIND"
 )
 
 
