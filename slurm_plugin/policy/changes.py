@@ -35,7 +35,7 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
 
     most = schedule.settings.cycle.max_changes
     chosen = pressing[:most]
-    for together in requeues.values():
+    for together in (group for group in requeues.values() if len(group) <= most):
         if len(chosen) + len(together) > most:
             break
         chosen += together

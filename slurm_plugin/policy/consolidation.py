@@ -151,7 +151,7 @@ class Consolidation:
 
     @cached_property
     def _racks(self) -> list[frozenset[str]]:
-        """None where there is no choice of rack."""
+        """Empty where there is no choice of rack."""
         by_name = defaultdict(set)
         for node in self._snapshot.nodes:
             if node.rack:

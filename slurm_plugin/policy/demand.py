@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Exemption, Job, State
 from slurm_plugin.model.plan import Memory
-from slurm_plugin.model.settings import Settings
+from slurm_plugin.model.settings import Moves, Settings
 from slurm_plugin.policy.menu import Menu, Pace
 from slurm_plugin.policy.options import Menus
 from slurm_plugin.policy.run_times import allowance_s, habits
@@ -45,9 +45,7 @@ class Demand:
     exempt: list[Job] = field(default_factory=list)  # waiting, and left to Slurm
     departing: list[Job] = field(default_factory=list)  # their GPUs are as good as free
     weights: dict[str, float] = field(default_factory=dict)  # of the accounts that have demand
-    plain_weights: dict[str, float] = field(
-        default_factory=dict
-    )  # if all had; only where borrowing is capped
+    plain_weights: dict[str, float] = field(default_factory=dict)  # if all had, for the cap on borrowing
     kinds: list[Kind] = field(default_factory=list)
 
     def candidate(self, job: Job) -> Candidate:
@@ -88,18 +86,21 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
 
 def is_movable(job: Job, settings: Settings) -> bool:
     """Whether the job may be requeued, now or once it has run long enough."""
-    consent = job.directives.movable
-    if consent is False or job.interactive or job.exemption or not job.requeueable:
-        return False
-    moves = settings.moves
-    if consent is None and not (moves.qos or moves.partitions):
-        return False
     return (
-        settings.enable.can_requeue
-        and job.restarts < moves.max_restarts
+        has_opted_in(job, settings.moves)
+        and job.requeueable
+        and not (job.interactive or job.exemption)
+        and job.restarts < settings.moves.max_restarts
         and job.deadline_s is None
-        and (consent or job.qos in moves.qos or set(job.request.partitions) <= set(moves.partitions))
+        and settings.enable.can_requeue
     )
+
+
+def has_opted_in(job: Job, moves: Moves) -> bool:
+    """By its owner's word, or failing that by the admin's rule."""
+    if job.directives.movable is not None or not (moves.qos or moves.partitions):
+        return bool(job.directives.movable)
+    return job.qos in moves.qos or set(job.request.partitions) <= set(moves.partitions)
 
 
 def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace, int]]:

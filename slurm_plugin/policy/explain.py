@@ -9,7 +9,7 @@ from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.bars import Bar, bar
 from slurm_plugin.policy.decide import work_out
-from slurm_plugin.policy.demand import Candidate
+from slurm_plugin.policy.demand import Candidate, has_opted_in
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.reasons import beside, placing_reason, requeue_reason, turn_reason
@@ -50,6 +50,8 @@ def explain(snapshot: Snapshot, memory: Memory, settings: Settings) -> dict[str,
 
 
 def _left_alone(job: Job) -> str:
+    if job.state is not State.PENDING and job.exemption is Exemption.NO_GPUS:
+        return "has started, and asks for no GPU"
     if job.state is not State.PENDING:
         return "is giving back its GPUs"
     if job.obstacle:
@@ -82,7 +84,7 @@ def _movability(schedule: Schedule, candidate: Candidate) -> str:
         cause = _EXEMPTIONS[job.exemption]
     elif job.restarts and job.restarts >= moves.max_restarts:
         cause = f"it has restarted {job.restarts} times"
-    elif job.directives.movable:
+    elif has_opted_in(job, moves):
         cause = "it has a deadline" if job.deadline_s else "the site has requeues switched off"
     else:
         cause = "it did not opt in"
@@ -113,7 +115,8 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
             clauses.append(f"{gpu_type} has idle GPUs, but {_why_not(schedule, queues, candidate, option)}")
         elif gpu_type in menu.ruled_out and (has_idle_gpus or not menu.options):
             clauses.append(f"{gpu_type} is ruled out: {menu.ruled_out[gpu_type]}")
-    if job.directives.profile and job.directives.profile not in schedule.settings.profiles:
+    has_speeds = job.traits.speeds or job.directives.speeds
+    if not has_speeds and job.directives.profile and job.directives.profile not in schedule.settings.profiles:
         clauses.append("the site has no profile of the name that it gives, so typical speeds are assumed")
     return "; ".join(clauses)
 

@@ -16,12 +16,8 @@ from slurm_plugin.policy.weights import lineage
 def limit_changes(schedule: Schedule, types: Mapping[str, str | None]) -> list[SetLimit]:
     """`types` is the type that each waiting job will have."""
     snapshot, ceilings = schedule.snapshot, schedule.memory.ceilings
-    rivals, needed, limited = (
-        _waiting_accounts(schedule, types),
-        _needed_gpus(schedule),
-        _limited_accounts(schedule),
-    )
-    in_shards, changes = _gpus_in_shards(schedule), []
+    rivals, limited = _waiting_accounts(schedule, types), _limited_accounts(schedule)
+    needed, in_shards, changes = _needed_gpus(schedule), _gpus_in_shards(schedule), []
     for name in sorted({*limited, *snapshot.limits, *ceilings}):
         if name not in snapshot.accounts or not snapshot.accounts[name].has_managed_limits:
             continue
@@ -48,9 +44,8 @@ def _limit(
     need = f"its running and next jobs need {needed_gpus}"
     if schedule.settings.admission.max_borrow_s is not None:
         part_gpus = plain_part_gpus(schedule, account, gpu_type)
-        return max(
-            part_gpus, needed_gpus
-        ), f"borrowing is capped; {account} has a part of {part_gpus}, and {need}"
+        reason = f"borrowing is capped; {account} has a part of {part_gpus}, and {need}"
+        return max(part_gpus, needed_gpus), reason
     if not others:
         return None, f"no other account waits for {gpu_type}"
     granted = schedule.grants.gpus.get(slot, 0)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurm_plugin.model.job import Exemption, Obstacle
+from slurm_plugin.model.job import Exemption, Obstacle, State, Traits
 from slurm_plugin.model.plan import EditJob, Memory, Requeue, SetLimit
 from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.explain import explain
@@ -136,3 +136,22 @@ def test_a_job_that_does_not_start_is_noticed_as_soon_after_the_clock_has_gone_b
     for now_s in (NOW_S - HOUR_S, NOW_S - HOUR_S + 60):
         memory = plan(replace(snapshot, now_s=now_s), memory).memory
     assert list(memory.stalled) == ["a00"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_assumed"), [({}, True), ({"traits": Traits(speeds=(("a100", 2), ("t4", 1)))}, False)]
+)
+def test_why_says_that_speeds_are_assumed_only_if_the_named_profile_is_nowhere(fields, is_assumed):
+    probed = job("b", limit_s=9 * HOUR_S, says={"profile": "probed"}, **fields)
+    snapshot = cluster(*filling("a", "lab-a", NODES), probed)
+    assert ("typical speeds are assumed" in builders.why("b", snapshot)) == is_assumed
+
+
+def test_why_does_not_take_a_running_job_without_gpus_for_one_that_is_ending():
+    running = replace(job("a", exemption=Exemption.NO_GPUS), state=State.RUNNING)
+    assert builders.why("a", cluster(running)) == "Job a has started, and asks for no GPU."
+
+
+def test_why_names_the_deadline_of_a_job_that_the_admin_opted_in():
+    snapshot = cluster(on(job("a", deadline_s=NOW_S + 9 * HOUR_S), "a100-1"))
+    assert builders.why("a", snapshot, moves={"partitions": ["gpu"]}).endswith("it has a deadline.")
