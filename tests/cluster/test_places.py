@@ -111,7 +111,8 @@ def test_a_confined_job_that_waits_leaves_the_other_nodes_to_others(cluster, slu
         confined = cluster.submit(f"--hold {options}")
         slurm.change(confined, place=Place(frozenset(nodes)), site_factor=100_000)
         cluster.run(f"scontrol release {confined}")
-        wait_until(lambda confined=confined: cluster.show(confined, "Reason") == "Resources")
+        # With switches, Slurm 26.05 may say "Insufficient resources in topology unit".
+        wait_until(lambda confined=confined: "resources" in cluster.show(confined, "Reason").lower())
         cluster.await_state(cluster.submit("--gres=gpu:4 --time=600"))
         assert cluster.show(confined, "State") == "PENDING"
         cluster.run(f"scancel {confined}")
