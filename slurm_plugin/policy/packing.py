@@ -22,6 +22,7 @@ from slurm_plugin.policy.schedule import Schedule, Sharing, Step, Turn
 URGENCY_POWER = 0.15  # the speed of the shorter of two jobs counts for a little more
 RESTART_WEIGHT = 2  # a restart counts for this much more for each that the host has had
 LEAST_GAIN = 0.1  # in GPUs of the jobs' fastest types
+LEAST_LASTING_GAIN = 0.2  # where neither job may be requeued, so the pair can never be split
 MOST_EDGES_PER_NODE = 64  # its best. This bounds the work, and loses nothing with as many nodes or fewer.
 
 
@@ -58,6 +59,7 @@ class _Gains:
     def __init__(self, schedule: Schedule, lacking: Sequence[Guest]) -> None:
         self._schedule, self._guests = schedule, lacking
         self._left_s = np.array([guest.candidate.run_s for guest in lacking])
+        self._are_movable = np.array([guest.candidate.movable for guest in lacking])
         self._kinds: dict[tuple[Habits, Menu], int] = {}  # numbered. Guests of one kind keep one pace.
         kinds = ((guest.habits, guest.candidate.menu) for guest in lacking)
         self._kind_of = [self._kinds.setdefault(kind, len(self._kinds)) for kind in kinds]
@@ -83,7 +85,7 @@ class _Gains:
             ends_per_s = np.maximum(host_speeds / host.left_s, guest_speeds / self._left_s)
             weight = LEAST_REPAYMENT * (1 + RESTART_WEIGHT * host.candidate.job.restarts)
             gains -= weight * self._schedule.settings.moves.restart_cost_s * ends_per_s
-        return gains - LEAST_GAIN
+        return gains - np.where(self._are_movable | host.candidate.movable, LEAST_GAIN, LEAST_LASTING_GAIN)
 
     def _pace(self, host: Host) -> tuple[Floats, Floats] | None:
         """For each guest, the part of its speed that the host keeps, and its own speed; 0 if they clash."""

@@ -151,9 +151,9 @@ def main(data, names):
             print(f"{name}: stock {took_s['stock'] / 3600:.1f} h; {summary(gains[name])}", flush=True)
     overall = {rule: geometric_mean(g[rule] for g in gains.values()) for rule in RULES if rule != "stock"}
     print(f"all: {summary(overall)}")
-    return (
-        f"Missed: the best rule, and {TARGET}x" if overall["fairpack"] < max(TARGET, *overall.values()) else 0
-    )
+    rivals = {f"{TARGET}x": TARGET, **overall}
+    missed = [name for name, gain in rivals.items() if gain > overall["fairpack"]]
+    return f"Missed: fairpack is behind {', '.join(missed)}" if missed else 0
 
 
 if __name__ == "__main__":

@@ -286,3 +286,10 @@ def test_a_short_job_reclaims_a_loan_and_does_not_share():
 def test_the_cap_on_changes_does_not_part_a_seat_from_its_restart():
     snapshot = cluster(at(sharer("host"), 2), sharer("guest"))
     assert [len(seats(plan(snapshot, cycle={"max_changes": most}))) for most in (1, 2)] == [0, 2]
+
+
+@pytest.mark.parametrize("movable", [True, False])
+def test_a_pair_that_gains_little_forms_only_if_it_could_be_split(movable):
+    short = sharer("short", says={"movable": False}, limit_s=HOUR_S)
+    long = sharer("long", says={"movable": movable}, limit_s=28 * HOUR_S)
+    assert bool(seats(plan(cluster(short, long, idle=[0])))) == movable
