@@ -257,6 +257,10 @@ class Testbed:
             error.add_note(self.run(f"scontrol show job {job_id}", check=False).stdout)
             raise
 
+    def restart_soon(self, job_id: str) -> None:
+        """Not at once: a node fails a job that comes back within the second in which it was stopped."""
+        self.run(f"scontrol update job {job_id} StartTime=now+2")
+
     def await_empty_queue(self, timeout_s: float = 60) -> None:
         try:
             wait_until(lambda: not self.queue(), timeout_s, "every job to end")

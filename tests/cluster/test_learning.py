@@ -79,8 +79,7 @@ def test_accounting_gives_the_run_times_of_jobs_that_completed_in_one_run(cluste
     cluster.await_state(others[1])
     cluster.run(f"scontrol requeue {others[1]}")
     cluster.await_state(others[1], "PENDING")
-    time.sleep(2)  # a node refuses a restart within the second in which it stopped the job
-    cluster.run(f"scontrol update JobId={others[1]} StartTime=now")
+    cluster.restart_soon(others[1])
     cluster.await_empty_queue()
     wait_until(lambda: cluster.run(f"sacct -nXj {array},{others[1]} -o State").stdout.count("COMPLETED") == 3)
 

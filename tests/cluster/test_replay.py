@@ -25,7 +25,7 @@ def make_history(cluster):
     # Accounting keeps one record for each second in which a job was submitted.
     cluster.run(f"sleep 1; scontrol requeue {ids['running']}")
     cluster.await_state(ids["running"], "PENDING")
-    cluster.run(f"scontrol update job {ids['running']} StartTime=now")
+    cluster.restart_soon(ids["running"])
     cluster.await_state(ids["running"])
     ids["waiting"] = cluster.submit("--gres=gpu:t4:1", user="user-c")
     states = "sacct -a -X -D -n -S now-1hour -o State"

@@ -7,7 +7,7 @@ import pytest
 from testbed import wait_until
 
 from tests.cluster.controller_site import install
-from tests.cluster.wrapping import USER, await_end, log_of, restart_soon, submit
+from tests.cluster.wrapping import USER, await_end, log_of, submit
 
 PLAIN = "--fp-template plain"
 HOSTILE = ["a b", "$(touch hacked)", "`touch hacked`", "it's", '"', "two\nlines", "*", "{{ 7*7 }}", "", "&\\"]
@@ -128,7 +128,7 @@ def test_a_warned_job_saves_restarts_once_and_keeps_its_log(cluster, options, si
     cluster.run(f"scancel --batch --signal={signal} {job}")
     cluster.await_state(job, "PENDING")
     assert files(cluster, "saved.*") == ["saved.0", "saved.1"]
-    restart_soon(cluster, job)
+    cluster.restart_soon(job)
     assert re.findall(r"attempt (\d)", completed_log(cluster, job)) == ["0", "0", "1", "1"]
     assert cluster.show(job, "RestartCnt") == "1"
 

@@ -16,7 +16,7 @@ import pytest
 from testbed import Recipe, wait_until
 
 from tests.cluster.controller_site import cycle, cycle_until, install
-from tests.cluster.wrapping import await_end, log_of, restart_soon, submit
+from tests.cluster.wrapping import await_end, log_of, submit
 
 PACKAGES = ["python=3.12", "pytorch-cpu=2.13", "accelerate=1.13", "lightning=2.6"]
 TRAINING = "/opt/fairpack/tests/cluster/training"
@@ -114,7 +114,7 @@ def test_lightning_saves_and_requeues_itself_once_and_reaches_the_same_loss(clus
     wait_until(lambda: cluster.run("ls waiting.[01] | wc -l", "user-a").stdout == "2\n", SLOW_S, "training")
     cluster.run(f"scancel --batch --signal=USR1 {job}")
     cluster.await_state(job, "PENDING", SLOW_S)
-    restart_soon(cluster, job)
+    cluster.restart_soon(job)
     ranks = finished_results(cluster, job)
     assert [(rank["world"], rank["loss"]) for rank in ranks] == [(2, one_process_loss)] * 2
     assert "Restoring states" in log_of(cluster, job)

@@ -19,8 +19,3 @@ def await_end(cluster, job, timeout_s=120):
         return state not in ("PENDING", "RUNNING", "COMPLETING") and state
 
     return wait_until(final_state, timeout_s, f"job {job} to end")
-
-
-def restart_soon(cluster, job):
-    """Not at once: a node fails a job that comes back within the second in which it was stopped."""
-    cluster.run(f"scontrol update job {job} StartTime=now+2")
