@@ -221,8 +221,12 @@ class _Batch:
                     self.problems.setdefault(job_id, "Slurm took the release, but the job is still held")
                     continue
                 self.store.ledger.released[job_id] = requeue._replace(since_s=self.now_s)
-            problem = self.problems.get(job_id, "")
-            self.close(job_id, Result.FAILED if problem else Result.DONE, problem)
+            if not (problem := self.problems.get(job_id)):
+                self.close(job_id, Result.DONE)
+            elif job:
+                self.close(job_id, Result.FAILED, problem)
+            else:  # Slurm refuses writes to a job that has just been cancelled.
+                self.close(job_id, Result.SKIPPED, "the job has ended")
 
     def _unfinished(self, job_id: str) -> Outcome:
         requeue = self.open[job_id]

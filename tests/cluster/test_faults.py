@@ -298,6 +298,14 @@ def test_a_victim_that_is_cancelled_at_the_last_moment_stays_ended_and_a_drained
     site.assert_release_puts_all_back()
 
 
+def test_a_victim_that_is_cancelled_while_it_is_held_is_no_failure(cluster):
+    site = Crowded(cluster)
+    with cycle_paused(cluster, "before scontrol release") as run:
+        site.cancel(site.victims[0])
+    assert (run.result().returncode, cluster.show(site.victims[0], "State")) == (0, "CANCELLED")
+    site.assert_release_puts_all_back()
+
+
 def test_an_owners_edit_and_an_admins_limit_between_plan_and_write_both_stand(cluster):
     site = Crowded(cluster)
     with cycle_paused(cluster, "after sacctmgr"):
