@@ -67,13 +67,17 @@ class Crowd:
         self.alive, self.intended, self.tally = set(), set(), Counter()
 
     def top_up(self):
-        while True:
-            states = Counter(state for (state,) in self.cluster.queue("State").values())
-            if states["PENDING"] >= 5:
-                break
-            for script in (LIGHT, LIGHT, LIGHT, LONER):
-                self.alive.add(self.cluster.submit(self.chance.choice(FORMS), script))
-        wait_until(lambda: len(sitters(self.cluster)) == 12, what="every GPU in use")
+        def has_enough_waiting():
+            return list(self.cluster.queue("State").values()).count(("PENDING",)) >= 5
+
+        def is_crowded():
+            while not has_enough_waiting():
+                for script in (LIGHT, LIGHT, LIGHT, LONER):
+                    self.alive.add(self.cluster.submit(self.chance.choice(FORMS), script))
+            # They may have been waiting only for Slurm's next pass.
+            return len(sitters(self.cluster)) == 12 and has_enough_waiting()
+
+        wait_until(is_crowded, 120, "every GPU in use, and jobs waiting")
 
     def end_some(self):
         """Of some pairs one partner, and of others both; and a job that runs alone."""
