@@ -144,7 +144,7 @@ class _Batch:
 
         gone = [i for i in job_ids if i in self.open and not _runs_on(self.open[i], jobs.get(i))]
         free = [i for i in gone if i in due or self.open[i].stage is Stage.STOPPING]
-        self._read_back([job_id for job_id in free if self._send_back(job_id, jobs.get(job_id))])
+        self._read_back({i: jobs[i] for i in free if self._send_back(i, jobs.get(i))})
         for job_id in stopped:
             if job_id in self.open and job_id not in gone:
                 self.problems.setdefault(job_id, "Slurm took the requeue, but the job runs on")
@@ -212,9 +212,9 @@ class _Batch:
             return True
         return False
 
-    def _read_back(self, job_ids: Collection[str]) -> None:
-        jobs = self.cluster.read_jobs(job_ids) if job_ids else {}
-        for job_id in job_ids:
+    def _read_back(self, before: Mapping[str, Job]) -> None:
+        jobs = self.cluster.read_jobs(list(before)) if before else {}
+        for job_id in before:
             job, requeue = jobs.get(job_id), self.open[job_id]
             if job and requeue.stage is Stage.STOPPING:
                 if job.obstacle is Obstacle.HELD:
@@ -223,10 +223,12 @@ class _Batch:
                 self.store.ledger.released[job_id] = requeue._replace(since_s=self.now_s)
             if not (problem := self.problems.get(job_id)):
                 self.close(job_id, Result.DONE)
-            elif job:
-                self.close(job_id, Result.FAILED, problem)
-            else:  # Slurm refuses writes to a job that has just been cancelled.
+            elif job is None:  # Slurm refuses writes to a job that has just been cancelled.
                 self.close(job_id, Result.SKIPPED, "the job has ended")
+            elif job.state is not State.PENDING and before[job_id].obstacle is not Obstacle.HELD:
+                self.close(job_id, Result.DONE, "the job has started again")  # ahead of the writes
+            else:
+                self.close(job_id, Result.FAILED, problem)
 
     def _unfinished(self, job_id: str) -> Outcome:
         requeue = self.open[job_id]

@@ -274,6 +274,32 @@ def test_a_release_that_fails_is_tried_again():
     assert_room_was_made(fake)
 
 
+def test_a_victim_that_a_killed_cycle_released_may_start_while_the_next_one_finishes_its_requeue():
+    fake, store = crowded(), Store()
+    fake.once("resume", raising(Killed()), "after")
+    with pytest.raises(Killed):
+        cycle(fake, store)
+
+    def start_first():
+        fake.start("1", "t4")
+        raise ClusterError("Job is no longer pending execution")
+
+    fake.once("resume", start_first)
+    assert results(cycle(fake, store, nothing))["1"] is Result.DONE
+    assert (store.ledger.requeues, fake.held()) == ({}, set())
+
+
+def test_a_victim_that_starts_on_release_does_not_hide_that_it_could_not_be_retyped():
+    fake = crowded()
+
+    def refuse():
+        fake.once("resume", lambda: fake.start("1", "a100"), "after")
+        raise ClusterError("Invalid gres")
+
+    fake.once("requeue_held", lambda: fake.once("steer", refuse))
+    assert results(cycle(fake, Store()))["1"] is Result.FAILED
+
+
 def test_a_victim_with_a_long_epilog_is_finished_by_a_later_cycle():
     fake, store = crowded(), Store()
     fake.slow_to_stop = True
