@@ -55,6 +55,7 @@ main()
 NOTE_THE_RUN = 'echo "${SLURM_RESTART_COUNT:-0}" >> runs-$SLURM_JOB_ID\n'
 WARNED = "#FAIRPACK signal=USR1 grace=0s\ntrap : USR1\n"
 WAIT = "while true; do sleep 900 & wait; done"
+JOB_STATE = "/run/slurm/state/job_state"
 PID_FILES = {"slurmctld": "/run/slurm/slurmctld.pid", "slurmdbd": "/run/slurm/slurmdbd.pid"}
 PINGS = {"slurmctld": "scontrol ping", "slurmdbd": "sacctmgr show cluster"}
 
@@ -107,6 +108,11 @@ class Crowded:
         self.cluster.run(f"scancel {job_id}")
         self.alive.remove(job_id)
         wait_until(lambda: job_id not in self.cluster.queue())
+
+    def await_state_saved(self):
+        """slurmctld saves within five seconds of a change. A crash loses the rest, even submissions."""
+        change = f"scontrol update job {self.on_hold} Comment=saved"
+        self.cluster.run(f"touch now; {change}; until [[ {JOB_STATE} -nt now ]]; do sleep 0.1; done")
 
     def assert_unharmed(self):
         cluster, counts = self.cluster, restarts(self.cluster)
@@ -231,6 +237,8 @@ def test_a_daemon_that_fails_in_mid_cycle_harms_nothing(cluster, daemon, signal_
     site = Crowded(cluster, command_timeout_s=20)
     with signalled(cluster) as strike:
         with cycle_paused(cluster, moment) as run:
+            if (daemon, signal_name) == ("slurmctld", "KILL"):
+                site.await_state_saved()
             strike(daemon, signal_name)
         assert run.result().returncode == 1
     site.assert_converges()
@@ -248,16 +256,14 @@ def test_a_daemon_that_restarts_in_mid_cycle_harms_nothing(cluster, daemon, mome
 
 def test_a_hold_that_slurmctld_brings_back_after_a_crash_is_released_again(cluster):
     site = Crowded(cluster)
-    # It saves every five seconds. Here the crash comes before the save that follows the releases.
-    saved_hold = "cp /run/slurm/state/job_state saved"
+    # Here the crash comes before the save that follows the releases.
     with cycle_paused(cluster, "before scontrol release") as run:
-        cluster.run(
-            f"touch now; until [[ /run/slurm/state/job_state -nt now ]]; do sleep 0.1; done; {saved_hold}"
-        )
+        site.await_state_saved()
+        cluster.run(f"cp {JOB_STATE} saved")
     assert (run.result().returncode, site.held()) == (0, set())
     with signalled(cluster) as strike:
         strike("slurmctld", "KILL")
-        cluster.run("cat saved > /run/slurm/state/job_state")
+        cluster.run(f"cat saved > {JOB_STATE}")
     assert site.held() == set(site.victims)
     cycle(cluster)
     site.assert_release_puts_all_back()
