@@ -37,7 +37,7 @@ class Site:
 
     def add(self, job_id, name="train", user=ME, **options):
         self.fake.add(job_id, user=user, **options)
-        self.fake.change(job_id, name=name, work_dir="/home/work")
+        self.fake.change(job_id, name=name, work_dir="/srv/project")
 
     def report(self, job_id, work, seconds=600, **more):
         path = self.folder / f"{job_id}.abc.progress"
@@ -91,7 +91,7 @@ def test_reports_give_a_waiting_job_of_the_same_kind_its_speeds_and_outlast_thei
     site.fake.now_s += HOUR_S
     site.cycle()
     assert site.t4_speed("3") == previewed
-    assert [str(profile.key) for profile in site.profiles()] == [f"lab-a/{ME}//home/work/train"]
+    assert [str(profile.key) for profile in site.profiles()] == [f"lab-a/{ME}//srv/project/train"]
     assert not list(site.folder.iterdir())
 
 
@@ -274,7 +274,7 @@ def test_a_damaged_profile_costs_only_itself(site):
 
 
 def test_accounting_is_read_in_pieces_then_hourly_and_a_failure_loses_none_of_it(site):
-    windows, key = [], Key("lab-a", ME, "/home/work/train")
+    windows, key = [], Key("lab-a", ME, "/srv/project/train")
 
     def read_finished(since_s, until_s):
         windows.append((since_s, until_s))
