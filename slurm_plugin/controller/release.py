@@ -7,10 +7,10 @@ from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
 from slurm_plugin.controller.finding import some
-from slurm_plugin.controller.ledger import Ledger, OpenRequeue
+from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
 from slurm_plugin.controller.limits import ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
-from slurm_plugin.controller.requeues import finish_requeues
+from slurm_plugin.controller.requeues import finish_requeues, runs_on
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import GpuCounts
 from slurm_plugin.model.errors import ClusterError
@@ -35,11 +35,21 @@ class Releasable(Cluster, Protocol):
 
 
 def reopen_undone_requeues(cluster: Releasable, ledger: Ledger) -> None:
-    """slurmctld saves its state only every few seconds, so a crash can bring back a released hold."""
-    jobs = cluster.read_jobs(ledger.released) if ledger.released else {}
-    if held := [job.id for job in jobs.values() if job.obstacle is Obstacle.HELD]:
+    """slurmctld saves its state only every few seconds, so a crash can bring back a released hold.
+
+    It can also forget a stop, and then shows the job as running although its node has ended it.
+    """
+    stopping = {i: requeue for i, requeue in ledger.requeues.items() if requeue.stage is Stage.STOPPING}
+    recent = ledger.released | stopping
+    undone = {}
+    for job in cluster.read_jobs(recent).values() if recent else ():
+        if runs_on(recent[job.id], job):
+            undone[job.id] = recent[job.id]._replace(stage=Stage.IN_DOUBT)
+        elif job.obstacle is Obstacle.HELD and job.id not in stopping:
+            undone[job.id] = recent[job.id]
+    if undone:
         boot_s = cluster.read_boot_s()
-        ledger.requeues |= {i: ledger.released[i] for i in held if int(ledger.released[i].since_s) <= boot_s}
+        ledger.requeues |= {i: requeue for i, requeue in undone.items() if int(requeue.since_s) <= boot_s}
 
 
 def release(

@@ -69,7 +69,7 @@ def finish_requeues(
         return []
     moving_ids = set(requeues)
     jobs = cluster.read_jobs(moving_ids | {_group(requeue.action) for requeue in requeues.values()})
-    running = {i: requeue for i, requeue in requeues.items() if _runs_on(requeue, jobs.get(i))}
+    running = {i: requeue for i, requeue in requeues.items() if runs_on(requeue, jobs.get(i))}
     # An owner can still say no during the grace. Slurm would then refuse the requeue in every cycle.
     refused = {_group(requeue.action) for i, requeue in running.items() if not jobs[i].requeueable}
     begun = {_group(requeue.action) for i, requeue in requeues.items() if requeue.signal or i not in running}
@@ -77,7 +77,7 @@ def finish_requeues(
     for job_id, requeue in running.items():
         if _group(requeue.action) in refused:
             batch.close(job_id, Result.SKIPPED, "a job that had to make way may no longer be requeued")
-        elif requeue.signal:
+        elif requeue.signal or requeue.stage is Stage.IN_DOUBT:
             continue
         # Its fellows are untouched too, and the reason may be gone: let the policy decide again.
         elif letting_go or _group(requeue.action) not in begun:
@@ -110,7 +110,7 @@ def _lost_gain(requeue: Requeue, jobs: Mapping[str, Job], moving_ids: Collection
     return None
 
 
-def _runs_on(requeue: OpenRequeue, job: Job | None) -> bool:
+def runs_on(requeue: OpenRequeue, job: Job | None) -> bool:
     """Whether this is still the run that was to be stopped."""
     holds_gpus = job is not None and job.state in (State.RUNNING, State.SUSPENDED)
     return holds_gpus and job is not None and job.restarts == requeue.action.restarts
@@ -131,7 +131,7 @@ class _Batch:
         return self.store.ledger.requeues
 
     def advance(self, job_ids: Collection[str], jobs: Mapping[str, Job]) -> list[Outcome]:
-        running = [jobs[i] for i in job_ids if _runs_on(self.open[i], jobs.get(i))]
+        running = [jobs[i] for i in job_ids if runs_on(self.open[i], jobs.get(i))]
         for job in running:
             if job.id in self.open:
                 self._warn(job)
@@ -142,7 +142,7 @@ class _Batch:
         stopped = self._stop([job for job in running if job.id in due])
         jobs = {i: job for i, job in jobs.items() if i not in stopped} | self._await(stopped)
 
-        gone = [i for i in job_ids if i in self.open and not _runs_on(self.open[i], jobs.get(i))]
+        gone = [i for i in job_ids if i in self.open and not runs_on(self.open[i], jobs.get(i))]
         free = [i for i in gone if i in due or self.open[i].stage is Stage.STOPPING]
         self._read_back({i: jobs[i] for i in free if self._send_back(i, jobs.get(i))})
         for job_id in stopped:

@@ -55,6 +55,7 @@ main()
 NOTE_THE_RUN = 'echo "${SLURM_RESTART_COUNT:-0}" >> runs-$SLURM_JOB_ID\n'
 WARNED = "#FAIRPACK signal=USR1 grace=0s\ntrap : USR1\n"
 WAIT = "while true; do sleep 900 & wait; done"
+SET_PARTITIONS = "sinfo -ho %R | xargs -I@ scontrol update PartitionName=@ State="
 JOB_STATE = "/run/slurm/state/job_state"
 PID_FILES = {"slurmctld": "/run/slurm/slurmctld.pid", "slurmdbd": "/run/slurm/slurmdbd.pid"}
 PINGS = {"slurmctld": "scontrol ping", "slurmdbd": "sacctmgr show cluster"}
@@ -267,6 +268,30 @@ def test_a_hold_that_slurmctld_brings_back_after_a_crash_is_released_again(clust
     assert site.held() == set(site.victims)
     cycle(cluster)
     site.assert_release_puts_all_back()
+
+
+@pytest.mark.parametrize("is_mid_cycle", [True, False], ids=["in mid-cycle", "after the cycle"])
+def test_jobs_whose_stop_slurmctld_forgets_in_a_crash_run_again(cluster, is_mid_cycle):
+    site = Crowded(cluster)
+    site.await_state_saved()
+    cluster.run(f"cp {JOB_STATE} saved")
+    with signalled(cluster) as strike:
+        with cycle_paused(cluster, "before scontrol release") as run:
+            cluster.run(f"{SET_PARTITIONS}DOWN")  # so that no new run begins before the crash
+            if is_mid_cycle:
+                strike("slurmctld", "KILL")
+        assert run.result().returncode == is_mid_cycle
+        if not is_mid_cycle:
+            strike("slurmctld", "KILL")
+        cluster.run(f"cat saved > {JOB_STATE}")
+    cluster.run(f"{SET_PARTITIONS}UP")
+    for job_id in (site.heir, *site.rivals):  # so that no new plan requeues the victims anyway
+        site.cancel(job_id)
+    assert [restarts(cluster)[job_id] for job_id in site.victims] == [0, 0]
+    cycle(cluster)
+    assert [restarts(cluster)[job_id] for job_id in site.victims] == [1, 1], describe(cluster)
+    site.assert_release_puts_all_back()
+    wait_until(lambda: all(cluster.read(f"runs-{job_id}", "user-a") == "0\n1\n" for job_id in site.victims))
 
 
 def test_while_slurmdbd_is_down_the_watchdog_puts_the_jobs_back_and_later_the_limits(cluster):
