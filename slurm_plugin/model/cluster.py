@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from slurm_plugin.model.job import Job
+from slurm_plugin.model.job import CpuJob, Job
 
 # GPUs by account, then by GPU type. In a table of limits, a missing entry is no limit.
 GpuCounts = Mapping[str, Mapping[str, int]]
@@ -18,6 +18,7 @@ class GpuType:
     speed: float | None = None  # on a typical training job, a V100 being 1; None if the model is unknown
     memory_mib: int | None = None
     is_slice: bool = False  # a MIG slice
+    feature: str | None = None  # one that its nodes have, and no other node with GPUs
 
 
 class Credits(NamedTuple):
@@ -48,6 +49,8 @@ class Node:
     free_shards: tuple[int, ...] = ()  # by GPU, in the order that Slurm fills them; 0 if it is held whole
     rack: str | None = None  # its leaf switch
     credits: Credits = NO_CREDITS
+    is_powered_down: bool = False  # or about to be. Slurm wakes it for a job
+    other_gres: Mapping[str, int] = field(default_factory=dict)  # amounts by name, and by name:type
 
 
 class JobDefaults(NamedTuple):
@@ -68,6 +71,11 @@ class Partition:
     max_time_s: int | None = None
     has_untyped_gpus: bool = False
     defaults: JobDefaults = field(default_factory=JobDefaults)
+    priority_tier: int = 1
+    priority_job_factor: int = 1
+    is_preemptable: bool = False  # its PreemptMode, or else the cluster's, is not OFF
+    is_restricted: bool = False  # by AllowAccounts or AllowGroups
+    allow_accounts: frozenset[str] = frozenset()  # with the accounts below them. Empty admits all
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +87,7 @@ class Account:
     gpu_cap: int | None = None  # the site's limit on GPUs of all types together
     type_caps: Mapping[str, int] = field(default_factory=dict)  # typed limits that fairpack does not manage
     has_managed_limits: bool = True  # False while its managed QoS does not exist
+    shares_managed_qos: bool = False  # with another cluster on the same slurmdbd, which a limit would bind
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +96,21 @@ class Qos:
     priority: int = 0
     max_wall_s: int | None = None
     denies_on_limit: bool = False
+    preempts: frozenset[str] = frozenset()  # the QoS whose jobs it may preempt
+    is_default: bool = False  # of any association
+    is_plain: bool = False  # it has no priority, flag or limit
+
+
+class SiteLimit(NamedTuple):
+    """One of the site's limits on GPUs. It binds the jobs that match every name that it gives."""
+
+    gpu_type: str | None  # None for all types together
+    gpus: int
+    per: Literal["group", "account", "user", "job"] = "group"  # GrpTRES, and MaxTRES for each of the others
+    account: str = ""  # with the accounts below it
+    user: str = ""
+    qos: str = ""
+    partitions: tuple[str, ...] = ()  # for a partition QoS, all that have it
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,3 +130,17 @@ class Snapshot:
     cluster_name: str = ""
     pair_speeds: PairSpeeds = field(default_factory=dict)  # 0 where the two do not run together
     cpu_nodes: tuple[Node, ...] = ()  # those with no GPUs; read only while credits are on
+    cpu_jobs: tuple[CpuJob, ...] = ()
+    site_limits: tuple[SiteLimit, ...] = ()  # all but the accounts' `gpu_cap`, `type_caps` and `limits`
+    preempt_type: Literal["partition_prio", "qos"] | None = None
+    calls_per_s: float | None = None  # all that slurmctld grants the controller's user, under rl_enable
+    parses_extra: bool = False  # SchedulerParameters=extra_constraints: a tag cannot stand in Extra
+    slurm_uid: int = 0  # of SlurmUser, who runs the plugin
+
+
+def lineage(accounts: Mapping[str, Account], name: str) -> list[Account]:
+    """The account, then its ancestors."""
+    found = [accounts.get(name) or Account(name)]
+    while (parent := accounts.get(found[-1].parent or "")) and parent not in found:
+        found.append(parent)
+    return found

@@ -57,6 +57,9 @@ class Request(NamedTuple):
     named_type: str | None = None  # the owner's choice, never one that fairpack made
     allowed_nodes: frozenset[str] | None = None  # what --constraint, --exclude and other gres leave
     required_nodes: frozenset[str] = frozenset()
+    # Each type on its nodes has a feature, and its --constraint can be combined with a list of them.
+    takes_type_list: bool = False
+    has_prefer: bool = False  # with --prefer, its owner has said where it goes first
 
 
 class Strategy(NamedTuple):
@@ -121,13 +124,19 @@ ANYWHERE = Place()
 
 
 class Steering(NamedTuple):
-    """The fields of a job that fairpack writes."""
+    """The fields of a job that fairpack writes.
 
-    gpu_type: str | None
+    A job has a `gpu_type` or a list of `types`, never both. Typed limits bind only the first, and only the
+    second lets Slurm fall back on another type.
+    """
+
+    gpu_type: str | None  # in its GRES
     time_limit_s: int | None  # None is unlimited
     site_factor: int = 0
     place: Place = ANYWHERE
     seat: Seat | None = None
+    types: tuple[str, ...] = ()  # in its Features: it starts on no other. Empty leaves it all
+    preferred: int = 0  # so many of them are tried singly and in order, before Slurm chooses among all
 
 
 class Holding(NamedTuple):
@@ -187,6 +196,35 @@ class Job:
     holdings: tuple[Holding, ...] = ()
     more_tasks: int = 0  # further tasks of its array, in the same state, that are not listed singly
     native: Native = NO_NATIVE
+    needed_types: tuple[str, ...] = ()  # those of its nodes that its #FAIRPACK lines leave, if not all
+    partition: str = ""  # the one that it runs in
+    submitted_s: float = 0.0  # which breaks ties in priority
+    fair_share: float = 0.0  # the part of its priority that comes from its user's fair share
+    has_fixed_priority: bool = False  # an admin has set its Priority or its SiteFactor
+    max_time_s: int | None = None  # the longest limit that its owner could set, by MaxWall and TRES minutes
+    has_old_tag: bool = False  # any edit moves its tag to where this release keeps it
+    is_held_for_requeue: bool = False  # its tag says that the hold on it is fairpack's
+
+    @property
+    def unsteered(self) -> Steering:
+        """What it has without the controller: its owner's request, with the needs that it states."""
+        if self.request.named_type or not self.needed_types:
+            return Steering(self.request.named_type, self.asked_limit_s)
+        if self.request.takes_type_list:
+            return Steering(None, self.asked_limit_s, types=self.needed_types)
+        present = self.steering.gpu_type
+        return Steering(present if present in self.needed_types else self.needed_types[0], self.asked_limit_s)
+
+
+class CpuJob(NamedTuple):
+    """A job without GPUs that holds nodes with GPUs, or could start on them as soon as they are free."""
+
+    id: str
+    partitions: tuple[str, ...]  # only the one that it runs in, once it has started
+    qos: str = ""
+    priority: int = 1
+    submitted_s: float = 0.0
+    nodes: tuple[str, ...] = ()  # none while it waits
 
 
 def partners(jobs: Iterable[Job]) -> dict[str, Job]:

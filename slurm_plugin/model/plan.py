@@ -15,11 +15,12 @@ class SetLimit:
     old: int | None  # None is no limit
     new: int | None
     reason: str
+    ceiling: int | None = None  # the admin's own value, which Slurm is given to keep beside the new one
 
 
 @dataclass(frozen=True, slots=True)
 class EditJob:
-    """Change a pending job's type, time limit or place in line; or raise a running job's time limit."""
+    """Change a pending job's types, time limit or SiteFactor; or a running job's last two."""
 
     job_id: str
     old: Steering

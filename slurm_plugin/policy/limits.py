@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
+from slurm_plugin.model.cluster import lineage
 from slurm_plugin.model.job import Exemption
 from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.policy.bars import plain_part_gpus
 from slurm_plugin.policy.grants import Slot
 from slurm_plugin.policy.outsiders import overdue
 from slurm_plugin.policy.schedule import Schedule, Step
-from slurm_plugin.policy.weights import lineage
 
 
 def limit_changes(schedule: Schedule, types: Mapping[str, str | None]) -> list[SetLimit]:

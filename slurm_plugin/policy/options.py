@@ -22,7 +22,7 @@ class Menus:
         self._qos_walls_s = {name: qos.max_wall_s for name, qos in snapshot.qos.items()}
         self._account_walls_s = {name: account.max_wall_s for name, account in snapshot.accounts.items()}
         self._can_retype = settings.enable.gres_edits
-        self._raises_limits = self._can_retype and settings.admission.time_limits_cover == "fastest"
+        self._raises_limits = self._can_retype
 
     def of(self, job: Job) -> Menu:
         fixed_type = job.request.named_type if self._can_retype else job.steering.gpu_type

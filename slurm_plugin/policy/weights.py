@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from slurm_plugin.model.cluster import Account
+from slurm_plugin.model.cluster import Account, lineage
 
 # An account with no shares comes last, but still gets what nobody else wants.
 LEAST_SHARES = 1e-3
@@ -22,14 +22,6 @@ def account_weights(accounts: Mapping[str, Account], active: Collection[str]) ->
         for parent, _, shares in path:
             weights[name] *= shares / totals[parent]
     return weights
-
-
-def lineage(accounts: Mapping[str, Account], name: str) -> list[Account]:
-    """The account, then its ancestors."""
-    found = [accounts.get(name) or Account(name)]
-    while (parent := accounts.get(found[-1].parent or "")) and parent not in found:
-        found.append(parent)
-    return found
 
 
 def _path(accounts: Mapping[str, Account], name: str) -> list[tuple[str | None, str, float]]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from slurm_plugin.model import locations
 from slurm_plugin.model.settings.credits import CreditSource
@@ -33,11 +33,11 @@ class Paths(Section):
 
 class Enable(Section):
     limits: bool = False
-    """Write typed GPU limits."""
+    """Write a typed GPU limit where the order of jobs cannot protect a waiting account."""
     gres_edits: bool = False
-    """Give jobs a GPU type, and raise time limits to match."""
+    """Tell Slurm which GPU types each job should try first, and make typed limits bind every job."""
     ordering: bool = False
-    """Order waiting jobs with SiteFactor."""
+    """Use SiteFactor to order the waiting GPU jobs that are equal in the site's own order."""
     requeues: bool = False
     """Requeue jobs that opted in. Needs the three above."""
     packing: bool = False
@@ -83,8 +83,14 @@ class Admission(Section):
     """After this long in the queue, a job takes any type that it can use."""
     max_borrow_s: Seconds | None = None
     """A longer job that cannot be requeued may not borrow, even idle GPUs. Unset, any job may."""
-    time_limits_cover: Literal["fastest", "slowest"] = "fastest"
-    """The type that users write time limits for. With "fastest", a slower type raises the limit."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_keys(cls, values: object) -> object:
+        """Version 1 of the file may say which type time limits are for. They now cover every type."""
+        if isinstance(values, dict):
+            return {key: value for key, value in values.items() if key != "time_limits_cover"}
+        return values
 
 
 class Moves(Section):
@@ -125,12 +131,12 @@ class Consolidation(Section):
 
 
 class Cycle(Section):
-    max_changes: Annotated[int, Field(ge=1)] = 200
-    """The most changes that one cycle makes."""
+    max_changes: Annotated[int, Field(ge=1)] = 5000
+    """The most changes that one cycle makes. Under slurmctld's rl_enable it makes fewer."""
     command_timeout_s: Annotated[Seconds, Field(gt=0)] = 30
     """How long one Slurm command may take."""
     table_lifetime_s: Annotated[Seconds, Field(gt=0)] = 15 * MINUTE_S
-    """How long the plugin trusts a table. After that it changes no job."""
+    """How long the plugin steers by a table. After that it only enforces the needs that jobs state."""
     reader: Literal["commands", "pyslurm"] = "commands"
     """What reads partitions, nodes and jobs: "commands", or "pyslurm", which needs fairpack[pyslurm]."""
 
