@@ -136,6 +136,8 @@ class Snapshot:
     calls_per_s: float | None = None  # all that slurmctld grants the controller's user, under rl_enable
     parses_extra: bool = False  # SchedulerParameters=extra_constraints: a tag cannot stand in Extra
     slurm_uid: int = 0  # of SlurmUser, who runs the plugin
+    # By account and type, the admin's value for each limit that a note in Slurm shows to be fairpack's.
+    noted_ceilings: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)
 
 
 def lineage(accounts: Mapping[str, Account], name: str) -> list[Account]:

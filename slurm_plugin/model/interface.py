@@ -27,6 +27,12 @@ class Cluster(Protocol):
     def steer(self, job: Job, steering: Steering) -> None:
         """Write the fields that differ, to a job that was just read."""
 
+    def steer_all(self, edits: Sequence[tuple[Job, Steering]]) -> Mapping[str, str]:
+        """Like `steer`, in batches. Gives the problems by job id, where it can tell whose they are.
+
+        One job's problem stops no other. It raises NoAnswerError if Slurm goes silent.
+        """
+
     def signal(self, job: Job, signal_name: str) -> None:
         """Warn a running job's batch shell of its requeue."""
 
