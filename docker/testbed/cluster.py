@@ -1,6 +1,7 @@
 """A head container and one for each node, on a private network."""
 
 import io
+import re
 import secrets
 import shlex
 import tarfile
@@ -17,13 +18,13 @@ from docker.errors import NotFound
 from testbed import accounts
 from testbed.image import ensure_image
 from testbed.recipe import (
-    ACCOUNT_OF,
     ADMIN,
     CHECKOUT,
     MOUNTED_CHECKOUT,
     SLURMDBD_CONF,
     TASK_PROLOG,
     Recipe,
+    cgroup_conf,
     launchers,
 )
 
@@ -36,10 +37,12 @@ COMMAND_TIMEOUT_S = 300
 
 _INSTALL_PLUGIN = f"cp -r {MOUNTED_CHECKOUT}/slurm_plugin/lua/. /etc/slurm/"
 _CLEAR_FAIRPACK = f"""
-rm -rf /etc/cron.d/fairpack /etc/fairpack /var/lib/fairpack
+rm -rf /etc/cron.d/fairpack /etc/fairpack /var/lib/fairpack*
 install -d -o {ADMIN} /etc/fairpack /var/lib/fairpack /var/lib/fairpack/public
 {_INSTALL_PLUGIN}
 """
+# What scontrol can change in partitions and nodes, and slurm.conf gives back.
+_LAYOUT = "scontrol --all show partitions; sinfo --all --Node --noheader --format='%N %w %f'"
 
 
 def wait_until(condition: Callable[[], T], timeout_s: float = 60, what: str = "the condition") -> T:
@@ -62,7 +65,7 @@ class Testbed:
         self.name = name or f"fairpack-{secrets.token_hex(4)}"
         self._lifetime_s = lifetime_s
         self._docker = docker.from_env(timeout=2 * COMMAND_TIMEOUT_S, max_pool_size=16)
-        self._first_accounts = ""
+        self._first_accounts = self._first_layout = ""
 
     def __enter__(self) -> Self:
         try:
@@ -89,7 +92,7 @@ class Testbed:
         files = {
             "/etc/slurm/slurm.conf": self.recipe.slurm_conf(),
             "/etc/slurm/gres.conf": self.recipe.gres_conf(),
-            "/etc/slurm/cgroup.conf": self.recipe.cgroup_conf(),
+            "/etc/slurm/cgroup.conf": cgroup_conf(self.release),
             "/etc/slurm/slurmdbd.conf": SLURMDBD_CONF,
             "/etc/slurm/topology.conf": self.recipe.topology_conf(),
             TASK_PROLOG: f"#!/bin/sh\n{FORGET_THE_GPU}\n",
@@ -101,8 +104,13 @@ class Testbed:
             self._boot("head")
             list(pool.map(self._boot, self.recipe.nodes))
         self.run(_CLEAR_FAIRPACK + accounts.creation_script(self.recipe))
-        self._first_accounts = self.run(accounts.LISTING).stdout
         self._await_idle_nodes()
+        self._first_accounts, self._first_layout = self.run(accounts.LISTING).stdout, self.run(_LAYOUT).stdout
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        """Slurm's, as in (24, 11)."""
+        return tuple(map(int, re.findall(r"\d+", self.run("slurmd -V").stdout)[:2]))
 
     def _container(self, host: str, image: str, **host_config: Any) -> dict[str, Any]:
         api = self._docker.api
@@ -136,7 +144,7 @@ class Testbed:
             for member in members
         )
         role = "head" if host == "head" else "node"
-        boot = shlex.join(["bash", f"{MOUNTED_CHECKOUT}/docker/boot.sh", role, ADMIN, *ACCOUNT_OF])
+        boot = shlex.join(["bash", f"{MOUNTED_CHECKOUT}/docker/boot.sh", role, ADMIN, *self.recipe.users])
         logs = "/var/log/boot.log /var/log/slurm/*"
         self.run(f"{boot} &> /var/log/boot.log || {{ tail {logs}; false; }}", host=host, env={"HOSTS": hosts})
 
@@ -160,16 +168,19 @@ class Testbed:
 
     def configure(self, **changes: Any) -> None:
         """Until the next reset, as in `configure(partitions="per-type")`. Do it before submitting jobs."""
-        self._adopt(replace(self.recipe, **changes))
+        if (recipe := replace(self.recipe, **changes)) != self.recipe:
+            self._adopt(recipe)
 
     def _adopt(self, recipe: Recipe) -> None:
-        if recipe == self.recipe:
-            return
         self.recipe = recipe
         self.write("/etc/slurm/slurm.conf", recipe.slurm_conf())
         self.run("scontrol reconfigure")
-        # A node's version is forgotten with the rest, and known again once the node has registered.
-        wait_until(lambda: self.run("scontrol show nodes").stdout.count(" Version=") == len(recipe.nodes))
+
+        def registered() -> int:
+            """A node's version is forgotten with the rest, and known again once the node has registered."""
+            return self.run("scontrol show nodes", check=False).stdout.count(" Version=")
+
+        wait_until(lambda: registered() == len(recipe.nodes), what="the nodes to register")
 
     def reset(self) -> None:
         """No jobs, cron line, files or state; accounts, limits, nodes and slurm.conf as they first were."""
@@ -180,10 +191,14 @@ class Testbed:
             "scontrol show reservations | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete\n"
             "sinfo -hN -t drain,down -o %N | sort -u | xargs -rI@ scontrol update node=@ state=resume"
         )
-        self._adopt(self._first_recipe)
+        if self.recipe != self._first_recipe or self.run(_LAYOUT).stdout != self._first_layout:
+            self._adopt(self._first_recipe)
         if self.run(accounts.LISTING).stdout != self._first_accounts:
-            self.run(accounts.restoring_script(self.recipe))
-        self.run("sacctmgr -i modify account where name=" + ",".join(ACCOUNT_OF.values()) + " set RawUsage=0")
+            self.run(accounts.restoring_script(self.recipe), check=False)
+        if self.run(f"{accounts.LISTING}\n{_LAYOUT}").stdout != self._first_accounts + self._first_layout:
+            self.down()  # slower, but no test may inherit what another left
+            self._up()
+        self.run(accounts.forgetting_script(self.recipe))
         self._await_idle_nodes()
 
     def cancel_jobs(self) -> None:

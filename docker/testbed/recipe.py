@@ -45,6 +45,8 @@ SETTINGS = {
     "AccountingStorageType": "accounting_storage/slurmdbd",
     "AccountingStorageHost": "head",
     "AccountingStorageEnforce": "limits,qos",
+    "AccountingStoreFlags": "job_extra",
+    "JobFileAppend": "1",
 }
 FAST_SCHEDULER = "sched_interval=1,bf_interval=1,batch_sched_delay=0,sched_min_interval=0"
 
@@ -62,10 +64,13 @@ StorageUser=slurm
 @dataclass(frozen=True)
 class Recipe:
     # These can change on a running cluster.
-    partitions: Literal["mixed", "per-type"] = "mixed"  # "gpu"; or "a100", "v100" and "t4"
+    # "mixed" is one partition, gpu; "per-type" is a100, v100 and t4; or give the PartitionName lines.
+    partitions: Literal["mixed", "per-type"] | tuple[str, ...] = "mixed"
+    type_features: bool = True  # each node has its GPU types as features
+    weights: Mapping[str, int] = field(default_factory=dict)  # by GPU type; Slurm fills light nodes first
     fast_scheduler: bool = True  # False leaves Slurm's default intervals
     plugin: bool = True
-    settings: Mapping[str, str] = field(default_factory=dict)  # added to slurm.conf, or in place of ours
+    settings: Mapping[str, str] = field(default_factory=dict)  # for slurm.conf; "" leaves one of ours out
     extra_lines: tuple[str, ...] = ()  # for slurm.conf, such as more partitions
 
     # These cannot.
@@ -75,6 +80,9 @@ class Recipe:
     shards_per_gpu: int = 0
     racks: Mapping[str, str] = field(default_factory=dict)  # each leaf switch's nodes, such as "n[1-2]"
     node_capabilities: tuple[str, ...] = ()  # for the nodes' containers, such as NET_ADMIN
+    users: Mapping[str, str] = field(default_factory=lambda: ACCOUNT_OF)  # each user's account
+    parents: Mapping[str, str] = field(default_factory=dict)  # of the accounts that are not right under root
+    accounting: tuple[str, ...] = ()  # more sacctmgr commands, such as "add qos high"
     managed_qos: bool = True  # each account has its fp-ACCOUNT as the default QoS, and may use normal too
     mounts: Mapping[str, str] = field(default_factory=dict)  # host path to container path, read-only
     image_steps: str = ""  # more Dockerfile lines
@@ -82,6 +90,11 @@ class Recipe:
     @property
     def gpu_types(self) -> list[str]:
         return list(dict.fromkeys(kind for gpus in self.nodes.values() for kind in gpus if kind))
+
+    @property
+    def accounts(self) -> list[str]:
+        """Those that have users."""
+        return list(dict.fromkeys(self.users.values()))
 
     def slurm_conf(self) -> str:
         tracked = ["gres/gpu", *(f"gres/gpu:{kind}" for kind in self.gpu_types)]
@@ -98,7 +111,7 @@ class Recipe:
             settings["SchedulerParameters"] = FAST_SCHEDULER
         if self.plugin:
             settings["JobSubmitPlugins"] = "lua"
-        lines = [f"{key}={value}" for key, value in {**settings, **self.settings}.items()]
+        lines = [f"{key}={value}" for key, value in {**settings, **self.settings}.items() if value]
         return "\n".join(
             [*lines, *map(self._node_line, self.nodes), *self._partition_lines(), *self.extra_lines, ""]
         )
@@ -111,9 +124,13 @@ class Recipe:
             return size
         if self.shards_per_gpu:
             gres.append(f"shard:{self.shards_per_gpu * sum(gpus.values())}")
-        return f"{size} Gres={','.join(gres)} Features={','.join(kind or 'untyped' for kind in gpus)}"
+        line = f"{size} Gres={','.join(gres)} Weight={max(self.weights.get(kind, 1) for kind in gpus)}"
+        features = ",".join(kind or "untyped" for kind in gpus)
+        return f"{line} Features={features}" if self.type_features else line
 
     def _partition_lines(self) -> list[str]:
+        if isinstance(self.partitions, tuple):
+            return list(self.partitions)
         members = {"gpu": list(self.nodes)}
         if self.partitions == "per-type":
             members = {
@@ -136,13 +153,14 @@ class Recipe:
                 lines.append(f"NodeName={name} Name=shard Count={self.shards_per_gpu * first}")
         return "\n".join([*lines, ""])
 
-    def cgroup_conf(self) -> str:
-        """Slurm 22.05 cannot do without a plugin, and leaves the one for v1 idle."""
-        return f"CgroupPlugin={'cgroup/v1' if self.suite == 'bookworm' else 'disabled'}\n"
-
     def topology_conf(self) -> str:
         leaves = "".join(f"SwitchName={name} Nodes={nodes}\n" for name, nodes in self.racks.items())
         return leaves and f"{leaves}SwitchName=spine Switches={','.join(self.racks)}\n"
+
+
+def cgroup_conf(release: tuple[int, ...]) -> str:
+    """Before 24.05 Slurm cannot do without a plugin, and leaves the one for v1 idle."""
+    return f"CgroupPlugin={'cgroup/v1' if release < (24, 5) else 'disabled'}\n"
 
 
 def launchers() -> dict[str, str]:
