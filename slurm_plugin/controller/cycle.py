@@ -10,10 +10,10 @@ from slurm_plugin.controller.learning import Inbox, learn
 from slurm_plugin.controller.limits import ceilings, limits_of_all, reconcile
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.store import Store
-from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.plan import Memory, Plan
+from slurm_plugin.model.plan import Memory, Plan, SetLimit
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.decide import decide
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, too_old
@@ -35,6 +35,19 @@ class CycleResult:
     @property
     def failures(self) -> tuple[Outcome, ...]:
         return tuple(outcome for outcome in self.outcomes if outcome.result is Result.FAILED)
+
+    @property
+    def limits(self) -> GpuCounts:
+        """The managed limits after the cycle's writes."""
+        limits = {account: dict(by_type) for account, by_type in self.snapshot.limits.items()}
+        for action, result, _ in self.outcomes:
+            if isinstance(action, SetLimit) and result is Result.DONE:
+                by_type = limits.setdefault(action.account, {})
+                if action.new is None:
+                    by_type.pop(action.gpu_type, None)
+                else:
+                    by_type[action.gpu_type] = action.new
+        return {account: by_type for account, by_type in limits.items() if by_type}
 
 
 def run_cycle(

@@ -12,7 +12,6 @@ from slurm_plugin.controller.inputs import did_you_mean
 from slurm_plugin.controller.slurm_checks import check_slurm
 from slurm_plugin.controller.trust_checks import check_trust
 from slurm_plugin.model.cluster import Snapshot
-from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.locations import SETTINGS_FILE
 from slurm_plugin.model.settings import Settings
@@ -33,7 +32,7 @@ def examine(
         findings += [*check_plugin(site, settings), *check_folders(site, settings)]
         findings += check_trust(site, settings, settings_path or Path(SETTINGS_FILE))
         snapshot = cluster.read()
-        findings += [*check_names(snapshot, settings), *check_time_limits(snapshot, settings)]
+        findings += check_names(snapshot, settings)
         findings += [*check_features(site, snapshot, settings), *check_hooks(site.config, settings, program)]
     except ClusterError as error:
         findings.append(fail(f"Slurm cannot be read: {error}"))
@@ -59,24 +58,6 @@ def check_names(snapshot: Snapshot, settings: Settings) -> list[Finding]:
         for name, kind in types.items()
         if kind.speed is None
     ]
-
-
-def check_time_limits(snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
-    """Where users ask for the most time that they may, the slower types would stand idle."""
-    if settings.admission.time_limits_cover == "slowest":
-        return
-    for name, partition in sorted(snapshot.partitions.items()):
-        types = {kind for node in snapshot.nodes if node.name in partition.nodes for kind in node.gpus}
-        whole = (snapshot.gpu_types[kind] for kind in types if not snapshot.gpu_types[kind].is_slice)
-        speeds = {kind.name: kind.speed for kind in whole if kind.speed}
-        if partition.max_time_s and len(set(speeds.values())) > 1:
-            slowest = min(sorted(speeds), key=speeds.__getitem__)
-            longest_s = partition.max_time_s * speeds[slowest] / max(speeds.values()) // 60 * 60
-            yield warn(
-                f"In the partition {name}, a job with a time limit over {format_duration(longest_s)} is kept "
-                f"off {slowest} GPUs, since it would need more than MaxTime there. If your users' limits "
-                'already allow for any type, set admission.time_limits_cover = "slowest".'
-            )
 
 
 def _unknown(key: str, names: Iterable[str], known: Collection[str], what: str) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
-"""Changing jobs' types, time limits and places in line."""
+"""Changing jobs' types, time limits and SiteFactors: recheck, write in batches, read back."""
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
@@ -8,42 +9,68 @@ from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.job import Job, Seat
 from slurm_plugin.model.plan import EditJob
 
-# A silent slurmctld costs a whole timeout for each job. A refusal is quick, and says nothing of the next job.
-MAX_SILENCES_IN_A_ROW = 3
-
 
 def apply_edits(cluster: Cluster, planned: Mapping[str, Job], edits: Sequence[EditJob]) -> list[Outcome]:
-    partner_ids = {edit.job_id: seat.partner_id for edit in edits if (seat := _new_seat(edit))}
-    before = cluster.read_jobs({*(edit.job_id for edit in edits), *partner_ids.values()})
+    partner_ids = {seat.partner_id for edit in edits if (seat := _new_seat(edit))}
+    before = cluster.read_jobs({edit.job_id for edit in edits} | partner_ids)
     outcomes: list[Outcome] = []
-    tried: list[tuple[EditJob, str]] = []
     unedited: set[str] = set()
-    silences = 0
-    for edit in edits:
-        unedited.add(edit.job_id)
-        if change := change_since(planned[edit.job_id], before.get(edit.job_id)):
-            outcomes.append(Outcome(edit, Result.SKIPPED, change))
-        elif (partner := planned.get(partner_ids.get(edit.job_id, ""))) and _has_moved_on(partner, before):
-            outcomes.append(
-                Outcome(edit, Result.SKIPPED, f"job {partner.id} is no longer there to share with")
-            )
-        elif partner and partner.id in unedited:  # such as the time limit that would let it run slower
-            outcomes.append(Outcome(edit, Result.SKIPPED, f"a change to job {partner.id} was not made"))
-        elif silences == MAX_SILENCES_IN_A_ROW:
-            outcomes.append(Outcome(edit, Result.SKIPPED, "Slurm did not answer to the edits before it"))
-        else:
-            try:
-                cluster.steer(before[edit.job_id], edit.new)
-                tried.append((edit, ""))
-                unedited.remove(edit.job_id)
-                silences = 0
-            except ClusterError as error:
-                tried.append((edit, str(error)))
-                silences = silences + 1 if isinstance(error, NoAnswerError) else 0
-    after = cluster.read_jobs([edit.job_id for edit, _ in tried]) if tried else {}
-    for edit, problem in tried:
-        outcomes.append(_read_back(edit, before[edit.job_id], after.get(edit.job_id), problem))
+    is_silent = False
+    for batch in _batches(edits):
+        due = []
+        for edit in batch:
+            doubt = _doubt(edit, planned, before, unedited)
+            if doubt or is_silent:
+                detail = doubt or "Slurm did not answer to the edits before it"
+                outcomes.append(Outcome(edit, Result.SKIPPED, detail))
+                unedited.add(edit.job_id)
+            else:
+                due.append(edit)
+        if due:
+            written, is_silent = _write(cluster, before, due)
+            outcomes += written
+            unedited |= {e.job_id for e, o in zip(due, written, strict=True) if o.result is not Result.DONE}
     return outcomes
+
+
+def _batches(edits: Sequence[EditJob]) -> Iterator[list[EditJob]]:
+    """In order, cut wherever a seat rests on an edit of its partner, which must be read back first."""
+    batch: dict[str, EditJob] = {}
+    for edit in edits:
+        if edit.job_id in batch or ((seat := _new_seat(edit)) and seat.partner_id in batch):
+            yield list(batch.values())
+            batch = {}
+        batch[edit.job_id] = edit
+    yield list(batch.values())
+
+
+def _doubt(
+    edit: EditJob, planned: Mapping[str, Job], jobs: Mapping[str, Job], unedited: Collection[str]
+) -> str | None:
+    if change := change_since(planned[edit.job_id], jobs.get(edit.job_id)):
+        return change
+    if (seat := _new_seat(edit)) and (partner := planned.get(seat.partner_id)):
+        if _has_moved_on(partner, jobs):
+            return f"job {partner.id} is no longer there to share with"
+        if partner.id in unedited:  # such as the time limit that would let it run slower
+            return f"a change to job {partner.id} was not made"
+    return None
+
+
+def _write(
+    cluster: Cluster, before: Mapping[str, Job], edits: Sequence[EditJob]
+) -> tuple[list[Outcome], bool]:
+    """The outcomes in order, and whether Slurm went silent. Part of a batch that fails may have landed."""
+    job_ids, is_silent = [edit.job_id for edit in edits], False
+    try:
+        problems = cluster.steer_all([(before[edit.job_id], edit.new) for edit in edits])
+    except ClusterError as error:
+        problems, is_silent = dict.fromkeys(job_ids, str(error)), isinstance(error, NoAnswerError)
+    after = cluster.read_jobs(job_ids)
+    return [
+        _read_back(edit, before[job_id], after.get(job_id), problems.get(job_id, ""))
+        for job_id, edit in zip(job_ids, edits, strict=True)
+    ], is_silent
 
 
 def _new_seat(edit: EditJob) -> Seat | None:
@@ -72,10 +99,18 @@ def _terms(job: Job) -> tuple[object, ...]:
     return job.request, job.steering, job.asked_limit_s, job.account, job.qos, job.requeueable
 
 
+def owners_terms(job: Job) -> int:
+    """A checksum of what its owner can edit to make a planned steering wrong. No requeue changes it."""
+    request = job.request
+    nodes = None if request.allowed_nodes is None else sorted(request.allowed_nodes)
+    terms = request.named_type, nodes, request.takes_type_list, request.has_prefer, job.asked_limit_s
+    return zlib.crc32(repr(terms).encode())
+
+
 def _read_back(edit: EditJob, before: Job, job: Job | None, problem: str) -> Outcome:
     if job is None:
         return Outcome(edit, Result.SKIPPED, "the job has ended")
-    if job.steering == edit.new:
+    if job.steering == edit.new and not job.has_old_tag:
         return Outcome(edit, Result.DONE)
     if job.state is not before.state:
         return Outcome(edit, Result.SKIPPED, f"the job is now {job.state}")

@@ -32,6 +32,7 @@ class OpenRequeue(NamedTuple):
     since_s: float
     signal: str | None = None
     grace_s: int = 0
+    owners_terms: int | None = None  # as the plan saw them
 
 
 @dataclass(slots=True)

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurm_plugin.controller.credits import with_credits
-from slurm_plugin.controller.cycle import recall, run_cycle
-from slurm_plugin.controller.files import make_public_folder, write_atomically
+from slurm_plugin.controller.cycle import CycleResult, recall, run_cycle
 from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.learning import estimator_of, learn
 from slurm_plugin.controller.limits import limits_of_all, reconcile
@@ -20,6 +19,7 @@ from slurm_plugin.controller.profile_files import publish_profiles, republish_pr
 from slurm_plugin.controller.release import Releasable, release, reopen_undone_requeues
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
+from slurm_plugin.controller.table_files import expire_table, publish_table
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.interface import Cluster
@@ -28,7 +28,6 @@ from slurm_plugin.model.plan import EditJob, Memory, SetLimit
 from slurm_plugin.model.profile import Evidence
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.explain import explain
-from slurm_plugin.slurm.publishing import table_of
 
 LONGEST_CYCLE_S = 600
 LOCK_WAIT_S = LONGEST_CYCLE_S + 60
@@ -90,7 +89,7 @@ def _cycle(
     status = Status(snapshot.now_s, mode, off, result.plan.standings, reasons)
     reading.status, reading.hides_standings = status, snapshot.private_usage
     is_success = _keeps_control(result.outcomes)
-    _publish(in_force, store, snapshot, status, renews_table=is_success)
+    _publish(in_force, store, result, status, is_success=is_success)
     return snapshot.now_s if is_success else None
 
 
@@ -202,11 +201,14 @@ def _gives_something_up(old: Settings | None, new: Settings) -> bool:
 def _release(
     connect: Connect, store: Store, settings: Settings, report: Report, *, clear_limits: bool = False
 ) -> None:
-    # First, so that the plugin types no job behind our back.
+    # First, so that the plugin steers no job behind our back.
     try:
-        (settings.paths.publish / TABLE_NAME).unlink(missing_ok=True)
+        expire_table(settings.paths.publish)
     except OSError as error:
-        report.notices.append(f"Cannot remove {error.filename}: {error.strerror}. It will expire instead.")
+        report.notices.append(
+            f"Cannot write in {settings.paths.publish}: {error.strerror}. The plugin may steer new jobs "
+            "until its table expires."
+        )
     release(connect(settings), store, time.time(), report, clear_limits=clear_limits)
 
 
@@ -225,15 +227,13 @@ def _telling(store: Store, report: Report) -> Iterator[None]:
 
 
 def _publish(
-    settings: Settings, store: Store, snapshot: Snapshot, status: Status, *, renews_table: bool
+    settings: Settings, store: Store, result: CycleResult, status: Status, *, is_success: bool
 ) -> None:
-    folder = settings.paths.publish
+    folder, snapshot, steers = settings.paths.publish, result.snapshot, settings.enable.gres_edits
     try:
-        make_public_folder(folder)
-        if not settings.enable.gres_edits:
-            (folder / TABLE_NAME).unlink(missing_ok=True)
-        elif renews_table:
-            write_atomically(folder / TABLE_NAME, table_of(snapshot, settings).to_text().encode())
+        # A cycle that has lost control does not renew the table, so the plugin soon stops steering too.
+        if is_success or not steers or not (folder / TABLE_NAME).exists():
+            publish_table(folder, snapshot, settings, result.limits, steers=steers and is_success)
         publish_status(folder, status, snapshot)
         if snapshot.gpu_types:
             is_private = snapshot.private_jobs or snapshot.private_usage

@@ -7,6 +7,7 @@ before it has looked leaves nothing owed: the next plan splits strangers, and ta
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from slurm_plugin.controller.edits import owners_terms
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.job import ANYWHERE, Job, State, Steering
@@ -31,14 +32,15 @@ def mend_pairings(
     }
     jobs |= cluster.read_jobs(neighbours - newcomers)
 
+    reason = "it did not start on the GPU that it was to share"
     actions: list[Action] = [
-        EditJob(job.id, job.steering, _alone(job), "it did not start on the GPU that it was to share")
+        EditJob(job.id, job.steering, _alone(job, before), reason)
         for job in jobs.values()
         if job.id in newcomers and job.state is State.PENDING and job.steering.seat
     ]
     for job, stranger in _intruders(jobs, newcomers):
         reason = f"Slurm put it on the GPU of job {stranger.id}, which is not its partner"
-        actions.append(Requeue(job.id, job.restarts, job.steering, _alone(job), reason))
+        actions.append(Requeue(job.id, job.restarts, job.steering, _alone(job, before), reason))
     return jobs, actions
 
 
@@ -91,5 +93,9 @@ def _belong(one: Job, other: Job) -> bool:
     )
 
 
-def _alone(job: Job) -> Steering:
-    return job.steering._replace(place=ANYWHERE, seat=None)
+def _alone(job: Job, before: Mapping[str, Job]) -> Steering:
+    """What it had before its seat. Failing that it stays typed, so that it escapes no typed limit."""
+    earlier = before.get(job.id)
+    if earlier and not earlier.steering.seat and owners_terms(earlier) == owners_terms(job):
+        return earlier.steering._replace(site_factor=job.steering.site_factor, place=ANYWHERE)
+    return Steering(job.steering.gpu_type, job.asked_limit_s, job.steering.site_factor)

@@ -7,13 +7,13 @@ from the job as it is now. So the same code begins a requeue, and finishes one t
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from slurm_plugin.controller.edits import change_since
+from slurm_plugin.controller.edits import change_since, owners_terms
 from slurm_plugin.controller.ledger import OpenRequeue, Stage
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.interface import Cluster
-from slurm_plugin.model.job import Job, Obstacle, State
+from slurm_plugin.model.job import ANYWHERE, Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import Requeue
 
 # Longer than Slurm's default KillWait. A job that takes longer still is left for the next cycle.
@@ -46,11 +46,13 @@ def apply_requeues(
         if doubt or _group(requeue) in spoilt:
             outcomes.append(Outcome(requeue, Result.SKIPPED, doubt or _NO_USE_ALONE))
             continue
-        signal, grace_s = signals[requeue.job_id], jobs[requeue.job_id].directives.grace_s
+        job, signal = jobs[requeue.job_id], signals[requeue.job_id]
         unwarned = Stage.AWAITING_FELLOWS if _group(requeue) in warned else Stage.STOPPING
         stage = Stage.WARNING if signal else unwarned
-        store.ledger.requeues[requeue.job_id] = OpenRequeue(requeue, stage, now_s, signal, grace_s)
-        due.append(requeue.job_id)
+        store.ledger.requeues[job.id] = OpenRequeue(
+            requeue, stage, now_s, signal, job.directives.grace_s, owners_terms(job)
+        )
+        due.append(job.id)
     if due:
         store.save_ledger()
         outcomes += _Batch(cluster, store, now_s).advance(due, jobs)
@@ -73,7 +75,7 @@ def finish_requeues(
     # An owner can still say no during the grace. Slurm would then refuse the requeue in every cycle.
     refused = {_group(requeue.action) for i, requeue in running.items() if not jobs[i].requeueable}
     begun = {_group(requeue.action) for i, requeue in requeues.items() if requeue.signal or i not in running}
-    batch = _Batch(cluster, store, now_s)
+    batch = _Batch(cluster, store, now_s, letting_go)
     for job_id, requeue in running.items():
         if _group(requeue.action) in refused:
             batch.close(job_id, Result.SKIPPED, "a job that had to make way may no longer be requeued")
@@ -116,6 +118,15 @@ def runs_on(requeue: OpenRequeue, job: Job | None) -> bool:
     return holds_gpus and job is not None and job.restarts == requeue.action.restarts
 
 
+def _on_return(requeue: OpenRequeue, job: Job) -> Steering:
+    """As planned, unless its owner has edited it since. Then only its place in the order is fairpack's."""
+    planned = requeue.action.new
+    names_another_type = job.request.named_type not in (None, planned.gpu_type)
+    if names_another_type or requeue.owners_terms not in (None, owners_terms(job)):
+        return job.steering._replace(site_factor=planned.site_factor, place=ANYWHERE, seat=None)
+    return planned
+
+
 @dataclass
 class _Batch:
     """Requeues that go through their steps side by side, so that their GPUs come free together."""
@@ -123,6 +134,7 @@ class _Batch:
     cluster: Cluster
     store: Store
     now_s: float
+    letting_go: bool = False
     closed: list[Outcome] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
 
@@ -204,9 +216,9 @@ class _Batch:
             self.close(job_id, Result.DONE, "the job is back in the queue, under someone else's hold")
         else:
             self.problems.pop(job_id, None)
-            owner_chose = job.request.named_type not in (None, action.new.gpu_type)
-            if job.steering != action.new and not owner_chose:
-                self._try(job, self.cluster.steer, action.new)
+            steering = job.unsteered if self.letting_go else _on_return(self.open[job_id], job)
+            if job.steering != steering:
+                self._try(job, self.cluster.steer, steering)
             # Whatever became of that edit, the job must not stay held.
             self._try(job, self.cluster.resume)
             return True

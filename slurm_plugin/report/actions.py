@@ -21,6 +21,8 @@ def action_row(action: Action) -> tuple[str, str, str, str]:
         return f"limit {action.account} {action.gpu_type}", old, new, action.reason
     pairs = [pair for pair in zip(_words(action.old), _words(action.new), strict=True) if pair[0] != pair[1]]
     old, new = (", ".join(pair[side] for pair in pairs) for side in (0, 1))
+    if isinstance(action, EditJob) and action.old == action.new:
+        old, new = "tag in AdminComment", "tag in Extra"
     return f"{_KINDS[type(action)]} job {action.job_id}", old, new, action.reason
 
 
@@ -47,12 +49,22 @@ def print_outcomes(outcomes: Iterable[Outcome]) -> None:
 def _words(steering: Steering) -> tuple[str, ...]:
     limit_s = steering.time_limit_s
     return (
-        steering.gpu_type or "any type",
+        _type_words(steering),
         "no time limit" if limit_s is None else f"time {format_duration(limit_s)}",
         f"SiteFactor {steering.site_factor}",
         _seat_words(steering.seat),
         *_place_words(steering.place),
     )
+
+
+def _type_words(steering: Steering) -> str:
+    """Such as "a100 then v100 or t4", for a job that tries a100 first and then leaves the choice to Slurm."""
+    types, preferred = steering.types, steering.preferred
+    if len(types) > 1:
+        return " then ".join(filter(None, [*types[:preferred], " or ".join(types[preferred:])]))
+    if types:
+        return f"only {types[0]}"
+    return f"typed {steering.gpu_type}" if steering.gpu_type else "any type"
 
 
 def _seat_words(seat: Seat | None) -> str:

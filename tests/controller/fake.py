@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Snapshot
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Request, State, Steering
 
 HOUR_S = 3600
@@ -134,6 +134,18 @@ class FakeCluster:
 
     def steer(self, job, steering):
         self._write("steer", job.id, self._steer, job.id, steering)
+
+    def steer_all(self, edits):
+        self.calls.append("steer_all")
+        problems = {}
+        for job, steering in edits:
+            try:
+                self.steer(job, steering)
+            except NoAnswerError:
+                raise
+            except ClusterError as error:
+                problems[job.id] = str(error)
+        return problems
 
     def signal(self, job, signal_name):
         self._write("signal", job.id, lambda: None)

@@ -249,7 +249,7 @@ def test_a_write_that_slurm_takes_but_ignores_is_a_failure():
     assert results(cycle(fake, Store()))["9"] is Result.FAILED
 
 
-@pytest.mark.parametrize(("error", "tries"), [(NoAnswerError("timed out"), 3), (ClusterError("refused"), 50)])
+@pytest.mark.parametrize(("error", "tries"), [(NoAnswerError("timed out"), 1), (ClusterError("refused"), 50)])
 def test_silence_ends_the_edits_and_a_refusal_does_not(fake, error, tries):
     for job_id in range(50):
         fake.add(str(job_id))

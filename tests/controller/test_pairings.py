@@ -8,9 +8,9 @@ from slurm_plugin.controller.apply import apply, carry_on
 from slurm_plugin.controller.outcome import Result
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import ClusterError
-from slurm_plugin.model.job import Holding, Place, Seat, State
+from slurm_plugin.model.job import Holding, Place, Seat, State, Steering
 from slurm_plugin.model.plan import EditJob, Requeue
-from tests.controller.fake import FakeCluster, Killed, raising
+from tests.controller.fake import HOUR_S, FakeCluster, Killed, raising
 
 PINNED = Place(frozenset({"a100"}))
 
@@ -94,7 +94,7 @@ def test_a_seat_that_is_not_taken_is_taken_back(cluster, store):
     cluster.add_survivor("1", device=0)
     cluster.add("2")
     assert carry_out(cluster, store, ("2", "1")) == [(EditJob, "2", Result.DONE)]
-    assert cluster.jobs["2"].steering[3:] == (Place(), None)
+    assert cluster.jobs["2"].steering == Steering(None, HOUR_S)
 
 
 def test_no_seat_is_given_beside_a_job_that_has_just_started_alone(cluster, store):
