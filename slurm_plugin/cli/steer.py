@@ -33,14 +33,13 @@ if TYPE_CHECKING:
 @click.option("-v", "--verbose", is_flag=True, help="List what was done.")
 def run(settings_path: Path | None, output_format: str, verbose: bool) -> None:
     """Run one cycle. Silent on success, for cron."""
-    from slurm_plugin.controller import operate
-    from slurm_plugin.controller.lock import BusyError
+    from slurm_plugin.controller import lock, operate
 
     settings = settings_from(settings_path, required=True)
-    with _reporting(output_format, verbose) as report, _deadline(operate.LONGEST_CYCLE_S):
+    with _reporting(output_format, verbose) as report, _deadline(lock.LONGEST_CYCLE_S):
         try:
             operate.run(connect, settings, report)
-        except BusyError:
+        except lock.BusyError:
             # A slow cycle is no news, and one that is stuck says so itself.
             if verbose or output_format == "json":
                 report.notices.append("Another fairpack command is at work, so this cycle was left out.")
@@ -61,22 +60,18 @@ def run(settings_path: Path | None, output_format: str, verbose: bool) -> None:
 @click.option(
     "--clear-limits",
     is_flag=True,
-    help="Remove every managed typed GPU limit, your own too. For when the state has been lost.",
+    help="Remove every managed typed GPU limit, your own too. For limits that fairpack has no record of.",
 )
 def release(
     settings_path: Path | None, output_format: str, if_stale_s: int | None, clear_limits: bool
 ) -> None:
     """Put back every limit and waiting job as found."""
-    from slurm_plugin.controller import operate
+    from slurm_plugin.controller.way_out import let_go
 
     with _reporting(output_format) as report:
         settings = _settings_or_state_path(settings_path, report)
-        operate.let_go(connect, settings, report, if_stale_s=if_stale_s, clear_limits=clear_limits)
-        if if_stale_s is not None and report.outcomes:
-            report.notices.append(
-                "fairpack's cycles have stopped succeeding, so it has let go of the cluster."
-            )
-    if if_stale_s is None and output_format == "table":
+        is_whole = let_go(connect, settings, report, if_stale_s=if_stale_s, clear_limits=clear_limits)
+    if is_whole and if_stale_s is None and output_format == "table":
         say("Released. The next `fairpack run` steers again; `fairpack pause` prevents that.")
 
 
@@ -85,11 +80,11 @@ def release(
 @format_option
 def pause(settings_path: Path | None, output_format: str) -> None:
     """Release everything, and only observe until `resume`."""
-    from slurm_plugin.controller import operate
+    from slurm_plugin.controller.way_out import let_go
 
     with _reporting(output_format) as report:
-        operate.let_go(connect, _settings_or_state_path(settings_path, report), report, pause=True)
-    if output_format == "table":
+        is_whole = let_go(connect, _settings_or_state_path(settings_path, report), report, pause=True)
+    if is_whole and output_format == "table":
         say("Paused. Slurm schedules on its own until `fairpack resume`.")
 
 
@@ -143,19 +138,16 @@ def _deadline(seconds: float) -> Iterator[None]:
 def _reporting(output_format: str, verbose: bool = True) -> Iterator["Report"]:
     """Tell what was done even if an error cuts it short, and fail if any action did."""
     from slurm_plugin.controller.outcome import Report
-    from slurm_plugin.report.actions import action_row, outcome_json, print_outcomes
+    from slurm_plugin.report.actions import failure_lines, outcome_json, print_outcomes
 
     report = Report()
     try:
         yield report
     finally:
         warn(*report.notices)
-        if output_format == "table" and verbose and report.outcomes:
+        if output_format == "table" and verbose and report.outcomes and not report.is_routine:
             print_outcomes(report.outcomes)
     if output_format == "json":
         print_json({"actions": list(map(outcome_json, report.outcomes)), "notices": report.notices})
     if report.failures:
-        lines = (
-            f"Could not {action_row(f.action)[0]}: {' '.join(f.detail.split())}" for f in report.failures
-        )
-        raise FairpackError("\n".join(lines))
+        raise FairpackError("\n".join(failure_lines(report.failures)))

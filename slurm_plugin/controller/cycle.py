@@ -9,6 +9,7 @@ from slurm_plugin.controller.credits import with_credits
 from slurm_plugin.controller.learning import Inbox, learn
 from slurm_plugin.controller.limits import ceilings, limits_of_all, reconcile
 from slurm_plugin.controller.outcome import Outcome, Result
+from slurm_plugin.controller.requeues import adopt_held_jobs
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.errors import FairpackError
@@ -56,10 +57,11 @@ def run_cycle(
     snapshot = cluster.read()
     if snapshot.slurm_release < OLDEST_WRITABLE_RELEASE and settings.enable != _OBSERVING:
         raise FairpackError(too_old(snapshot.slurm_release))
+    adopt_held_jobs(store.ledger, snapshot.jobs, snapshot.now_s)
     outcomes = carry_on(cluster, store, snapshot.now_s, snapshot.jobs)
     if outcomes:
         snapshot = cluster.read()
-    if reconcile(store.ledger, limits_of_all(snapshot)):
+    if reconcile(store.ledger, limits_of_all(snapshot), snapshot.noted_ceilings):
         store.save_ledger()
     snapshot, of_credits = with_credits(snapshot, settings)
     snapshot, of_learning = learn(snapshot, cluster, store, settings, inbox)

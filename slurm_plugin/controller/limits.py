@@ -1,6 +1,6 @@
 """Writing limits, and telling fairpack's values from the admin's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slurm_plugin.controller.ledger import Ledger, OwnedLimit
 from slurm_plugin.controller.outcome import Outcome, Result
@@ -10,6 +10,9 @@ from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.plan import SetLimit
 
+# By account and type, the admin's value for each limit that a note in Slurm shows to be fairpack's.
+NotedCeilings = Mapping[str, Mapping[str, int | None]]
+
 
 def limits_of_all(snapshot: Snapshot) -> GpuCounts:
     """With an entry for each account that can have managed limits, even if it has none."""
@@ -17,9 +20,9 @@ def limits_of_all(snapshot: Snapshot) -> GpuCounts:
     return {name: snapshot.limits.get(name, {}) for name in managed}
 
 
-def reconcile(ledger: Ledger, limits: GpuCounts) -> bool:
+def reconcile(ledger: Ledger, limits: GpuCounts, noted: NotedCeilings) -> bool:
     """Bring the ledger up to all accounts' limits, noting manual changes. Returns whether it changed."""
-    changed = False
+    changed = _adopt(ledger, limits, noted)
     for account, owned_by_type in list(ledger.limits.items()):
         if account not in limits:
             # Its QoS may come back with fairpack's limit still on it.
@@ -31,11 +34,24 @@ def reconcile(ledger: Ledger, limits: GpuCounts) -> bool:
             actual = limits[account].get(gpu_type)
             if actual == written == intended:
                 continue
-            if actual not in (written, intended):
+            # A release that could save nothing has left the limit as found.
+            if actual not in (found, written, intended):
                 found = actual
                 ledger.untold.append(_manual_change(account, gpu_type, written, actual))
             owned_by_type[gpu_type] = OwnedLimit(found, actual, actual)
             changed = True
+    return changed
+
+
+def _adopt(ledger: Ledger, limits: GpuCounts, noted: NotedCeilings) -> bool:
+    """Take in fairpack's limits that the ledger does not know, as after a loss of the state or a restore."""
+    changed = False
+    for account in noted.keys() & limits.keys():
+        for gpu_type, ceiling in noted[account].items():
+            actual, owned = limits[account].get(gpu_type), ledger.limits.get(account, {}).get(gpu_type)
+            if owned is None or actual not in (owned.written, owned.intended):
+                ledger.limits.setdefault(account, {})[gpu_type] = OwnedLimit(ceiling, actual, actual)
+                changed = True
     return changed
 
 

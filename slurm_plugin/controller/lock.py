@@ -4,17 +4,23 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from slurm_plugin.controller.files import make_public_folder
 from slurm_plugin.model.errors import FairpackError
 
+LONGEST_CYCLE_S = 600
+LOCK_WAIT_S = LONGEST_CYCLE_S + 60
 _RETRY_S = 0.1
 
 
 class BusyError(FairpackError):
     """Another fairpack command holds the lock."""
+
+
+class UnwritableError(FairpackError):
+    """The lock's file cannot be made or opened."""
 
 
 @contextmanager
@@ -31,6 +37,15 @@ def locked(state_path: Path, wait_s: float = 0) -> Iterator[None]:
         os.close(descriptor)
 
 
+@contextmanager
+def locked_if_possible(state_path: Path, wait_s: float) -> Iterator[None]:
+    """Where there can be no lock, there can be no cycle of this user's to wait for."""
+    with ExitStack() as stack:
+        with suppress(UnwritableError):
+            stack.enter_context(locked(state_path, wait_s))
+        yield
+
+
 def _open(path: Path) -> int:
     folder = path.parent
     try:
@@ -44,7 +59,9 @@ def _open(path: Path) -> int:
         # Private, because whoever can open a file can lock it.
         return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise FairpackError(
+        with suppress(OSError):  # a cycle may hold it from before the folder became read-only
+            return os.open(path, os.O_RDONLY)
+        raise UnwritableError(
             f"Cannot write in {folder}: {error.strerror}. Run this as the user who owns that folder, "
             "or change paths.state."
         ) from None
@@ -55,4 +72,6 @@ def _take(descriptor: int) -> bool:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    except OSError as error:  # NFS locks only a file that is open for writing
+        raise UnwritableError(f"Cannot lock the state file: {error.strerror}.") from None
     return True

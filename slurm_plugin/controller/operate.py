@@ -1,25 +1,24 @@
-"""What the commands do around a cycle or a release: the lock, the state file and the published files."""
+"""What the commands do around a cycle: the lock, the state file and the published files."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from slurm_plugin.controller.credits import with_credits
 from slurm_plugin.controller.cycle import CycleResult, recall, run_cycle
 from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.learning import estimator_of, learn
 from slurm_plugin.controller.limits import limits_of_all, reconcile
-from slurm_plugin.controller.lock import locked
+from slurm_plugin.controller.lock import LOCK_WAIT_S, locked
 from slurm_plugin.controller.metrics import Reading, metered
 from slurm_plugin.controller.outcome import Outcome, Report, Result
 from slurm_plugin.controller.profile_files import publish_profiles, republish_profiles
-from slurm_plugin.controller.release import Releasable, release, reopen_undone_requeues
+from slurm_plugin.controller.release import Releasable, is_anything_left, release, reopen_undone_requeues
 from slurm_plugin.controller.status import Mode, Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
-from slurm_plugin.controller.table_files import expire_table, publish_table
+from slurm_plugin.controller.table_files import publish_table
+from slurm_plugin.controller.way_out import Connect, places, put_back, telling
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.interface import Cluster
@@ -29,11 +28,7 @@ from slurm_plugin.model.profile import Evidence
 from slurm_plugin.model.settings import Enable, Settings
 from slurm_plugin.policy.explain import explain
 
-LONGEST_CYCLE_S = 600
-LOCK_WAIT_S = LONGEST_CYCLE_S + 60
 MOST_ODD_JOBS = 2  # if more edits than this fail and none lands, the fault is not in the jobs
-
-Connect = Callable[[Settings], Releasable]
 
 
 def run(connect: Connect, settings: Settings, report: Report) -> None:
@@ -42,11 +37,12 @@ def run(connect: Connect, settings: Settings, report: Report) -> None:
         locked(settings.paths.state),
         metered(settings.paths.metrics, report) as reading,
         Store.salvaging(settings.paths.state) as store,
-        _telling(store, report),
+        telling(store, report),
     ):
         ledger = store.ledger
-        if ledger.paused or _gives_something_up(ledger.settings, settings):
-            _release(connect, store, ledger.settings or settings, report)
+        is_pause_unfinished = ledger.paused and (ledger.limits or ledger.requeues)
+        if is_pause_unfinished or _gives_something_up(ledger.settings, settings):
+            put_back(connect, store, ledger.settings or settings, report)
             if report.failures:
                 return
         if ledger.settings != settings:
@@ -77,6 +73,8 @@ def _cycle(
     report.notices += result.notices
 
     snapshot = result.snapshot
+    if in_force.enable == Enable() and is_anything_left(store.ledger, snapshot.jobs):
+        release(cluster, store, snapshot.now_s, report)
     # Before publishing, which may need the room.
     if in_force.learning.reports:
         report.notices += inbox.tidy()
@@ -91,51 +89,6 @@ def _cycle(
     is_success = _keeps_control(result.outcomes)
     _publish(in_force, store, result, status, is_success=is_success)
     return snapshot.now_s if is_success else None
-
-
-def let_go(
-    connect: Connect,
-    settings: Settings | Path,
-    report: Report,
-    *,
-    pause: bool = False,
-    if_stale_s: int | None = None,
-    clear_limits: bool = False,
-) -> None:
-    """Undo everything. Given only the state file's path, it uses the settings of the last cycle."""
-    state_path = settings if isinstance(settings, Path) else settings.paths.state
-
-    def undo(store: Store) -> None:
-        last_s = store.succeeded_at_s
-        # A success in the future means that the clock jumped, and says nothing of now.
-        if if_stale_s is not None and last_s is not None and abs(time.time() - last_s) <= if_stale_s:
-            return
-        current = None if isinstance(settings, Path) else settings
-        last = store.ledger.settings
-        in_force = last if last and (not current or _places(last) != _places(current)) else current
-        if in_force is None:
-            raise FairpackError(f"{state_path} holds no earlier settings to fall back on.")
-        store.ledger.paused |= pause
-        store.ledger.is_on_probation |= if_stale_s is not None
-        store.save_ledger()
-        _release(connect, store, in_force, report, clear_limits=clear_limits)
-        with suppress(OSError):  # A full disk must not make a finished release look failed.
-            publish_status(
-                in_force.paths.publish, Status(time.time(), "paused" if store.ledger.paused else "released")
-            )
-
-    with locked(state_path, LOCK_WAIT_S):
-        try:
-            with Store.salvaging(state_path) as store, _telling(store, report):
-                undo(store)
-        except StateError as error:  # A release must go ahead, even if the disk fills half way through it.
-            with Store.remains_of(state_path) as store:
-                report.notices.append(f"{error} Going on without saving anything.")
-                undo(store)
-            if pause:
-                raise FairpackError(
-                    "All is put back, but the pause may not be saved. Remove the cron line instead."
-                ) from None
 
 
 def resume(settings: Settings) -> bool:
@@ -163,7 +116,7 @@ def look(cluster: Cluster, settings: Settings) -> tuple[Snapshot, Memory, list[s
     except StateError as error:
         store, notices = Store(), [f"{error} This takes no account of earlier cycles."]
     with store:
-        reconcile(store.ledger, limits_of_all(snapshot))
+        reconcile(store.ledger, limits_of_all(snapshot), snapshot.noted_ceilings)
         notices += store.ledger.untold
         if store.ledger.paused:
             notices.append("fairpack is paused, and changes nothing until `fairpack resume`.")
@@ -185,45 +138,12 @@ def _keeps_control(outcomes: Sequence[Outcome]) -> bool:
     return not failed[SetLimit] and (EditJob in done or failed[EditJob] <= MOST_ODD_JOBS)
 
 
-def _places(settings: Settings) -> object:
-    """Where fairpack's changes are to be found."""
-    return settings.limits, settings.paths.publish
-
-
 def _gives_something_up(old: Settings | None, new: Settings) -> bool:
     """Whether new settings would leave changes behind that no cycle looks after."""
     if old is None or old.enable == Enable():
         return False
     turned_off = set(switches_off(new)) - set(switches_off(old))
-    return bool(turned_off - {"requeues"}) or _places(old) != _places(new)
-
-
-def _release(
-    connect: Connect, store: Store, settings: Settings, report: Report, *, clear_limits: bool = False
-) -> None:
-    # First, so that the plugin steers no job behind our back.
-    try:
-        expire_table(settings.paths.publish)
-    except OSError as error:
-        report.notices.append(
-            f"Cannot write in {settings.paths.publish}: {error.strerror}. The plugin may steer new jobs "
-            "until its table expires."
-        )
-    release(connect(settings), store, time.time(), report, clear_limits=clear_limits)
-
-
-@contextmanager
-def _telling(store: Store, report: Report) -> Iterator[None]:
-    """A manual change is reported once, even by a failing command. A kill or a full disk puts it off."""
-    report.notices += store.notices
-    try:
-        yield
-    finally:
-        if untold := store.ledger.untold:
-            store.ledger.untold = []
-            with suppress(StateError):
-                store.save_ledger()
-                report.notices += untold
+    return bool(turned_off - {"requeues"}) or places(old) != places(new)
 
 
 def _publish(

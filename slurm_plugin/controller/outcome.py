@@ -27,6 +27,7 @@ class Report:
 
     outcomes: list[Outcome] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    is_routine: bool = False  # its outcomes are not worth a mail from cron
 
     @property
     def failures(self) -> list[Outcome]:

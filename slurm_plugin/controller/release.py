@@ -1,19 +1,17 @@
-"""Putting back every limit and job as it was found."""
+"""Putting back every limit and job as it was found, in the order of the harm that each could do."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
 from slurm_plugin.controller.apply import apply
-from slurm_plugin.controller.finding import some
 from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
-from slurm_plugin.controller.limits import ceilings, reconcile
+from slurm_plugin.controller.limits import NotedCeilings, ceilings, reconcile
 from slurm_plugin.controller.outcome import Outcome, Report, Result
-from slurm_plugin.controller.requeues import finish_requeues, runs_on
+from slurm_plugin.controller.requeues import adopt_held_jobs, finish_requeues, runs_on
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.cluster import GpuCounts
-from slurm_plugin.model.errors import ClusterError
+from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.interface import Cluster
 from slurm_plugin.model.job import ANYWHERE, Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import Action, EditJob, SetLimit
@@ -23,12 +21,19 @@ REASON = "fairpack lets go"
 MAX_PASSES = 3
 
 
+class LimitsLeftError(NoAnswerError):
+    """The jobs are back as they were, but slurmdbd did not answer for the limits."""
+
+
 class Releasable(Cluster, Protocol):
     def read_queue(self) -> Sequence[Job]:
         """The jobs of a snapshot. Unlike `read`, this works while slurmdbd is down."""
 
     def read_limits_of_all(self) -> GpuCounts:
         """With an entry for each account that can have managed limits, even if it has none."""
+
+    def read_noted_ceilings(self) -> NotedCeilings:
+        """As in a snapshot."""
 
     def read_boot_s(self) -> float:
         """When slurmctld last started."""
@@ -54,21 +59,58 @@ def reopen_undone_requeues(cluster: Releasable, ledger: Ledger) -> None:
 
 def release(
     cluster: Releasable, store: Store, now_s: float, report: Report, *, clear_limits: bool = False
-) -> None:
-    """Neither half needs a whole snapshot, or the other half: cycles may be failing for just that reason."""
+) -> list[str]:
+    """Limits, then holds, then jobs. Returns the running jobs that keep some steering until they end.
+
+    Neither half needs a whole snapshot, or the other half: cycles may be failing for just that reason.
+    """
     try:
+        _release_limits(cluster, store, now_s, report, clear_limits)
+    except ClusterError as error:
         _release_jobs(cluster, store, now_s, report)
-    except ClusterError:
-        with suppress(ClusterError):
-            _release_limits(cluster, store, now_s, report, clear_limits)
+        if isinstance(error, NoAnswerError):
+            raise LimitsLeftError(str(error)) from error
         raise
-    _release_limits(cluster, store, now_s, report, clear_limits)
+    return _release_jobs(cluster, store, now_s, report)
 
 
-def _release_jobs(cluster: Releasable, store: Store, now_s: float, report: Report) -> None:
-    """Jobs carry their own originals, so only their holds need the ledger, and nothing needs slurmdbd."""
+def is_anything_left(ledger: Ledger, jobs: Iterable[Job]) -> bool:
+    """Whether a release would change something, such as a job that was requeued after the last one."""
+    owned = (limit for by_type in ledger.limits.values() for limit in by_type.values())
+    return any(limit.written != limit.found for limit in owned) or bool(_jobs_back(jobs))
+
+
+def _release_limits(cluster: Releasable, store: Store, now_s: float, report: Report, clears: bool) -> None:
+    limits = cluster.read_limits_of_all()
+    reconcile(store.ledger, limits, cluster.read_noted_ceilings())
+    found = {} if clears else ceilings(store.ledger, limits)
+    report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(limits, found)))
+    _forget_restored(store.ledger, found)
+    store.save_ledger()
+
+
+def _release_jobs(cluster: Releasable, store: Store, now_s: float, report: Report) -> list[str]:
+    """Jobs carry their own originals, so nothing here needs slurmdbd."""
     ledger = store.ledger
     reopen_undone_requeues(cluster, ledger)
+    jobs = cluster.read_queue()
+    adopt_held_jobs(ledger, jobs, now_s)
+    if _release_holds(cluster, store, now_s, report):
+        jobs = cluster.read_queue()
+
+    last_by_edit: dict[Action, Outcome] = {}
+    for _ in range(MAX_PASSES):
+        if not (edits := _jobs_back(jobs)):
+            break
+        last_by_edit |= {outcome.action: outcome for outcome in apply(cluster, store, now_s, jobs, edits)}
+        jobs = cluster.read_queue()
+    report.outcomes += last_by_edit.values()
+    return [job.id for job in jobs if job.state is not State.PENDING and job.steering != _as_asked(job)]
+
+
+def _release_holds(cluster: Releasable, store: Store, now_s: float, report: Report) -> bool:
+    """Returns whether any job has changed."""
+    ledger = store.ledger
     ledger.requeues = {job_id: _unplaced(requeue) for job_id, requeue in ledger.requeues.items()}
     outcomes = finish_requeues(cluster, store, now_s, letting_go=True)
     report.outcomes += outcomes
@@ -76,28 +118,7 @@ def _release_jobs(cluster: Releasable, store: Store, now_s: float, report: Repor
         if all(outcome.action != requeue.action for outcome in outcomes):
             detail = "its requeue is under way; the next `run` or `release` finishes it"
             report.outcomes.append(Outcome(requeue.action, Result.BEGUN, detail))
-
-    last_by_edit: dict[Action, Outcome] = {}
-    for _ in range(MAX_PASSES):
-        jobs = cluster.read_queue()
-        if not (edits := list(_jobs_back(jobs))):
-            break
-        last_by_edit |= {outcome.action: outcome for outcome in apply(cluster, store, now_s, jobs, edits)}
-    report.outcomes += last_by_edit.values()
-    if not ledger.paused and (placed := [job.id for job in jobs if _runs_placed(job)]):
-        report.notices.append(
-            f"Running jobs keep their nodes and shards, even through a requeue: {some(placed)}. "
-            "Until they have ended, run `fairpack release` again after any requeue, or use `fairpack pause`."
-        )
-
-
-def _release_limits(cluster: Releasable, store: Store, now_s: float, report: Report, clears: bool) -> None:
-    limits = cluster.read_limits_of_all()
-    reconcile(store.ledger, limits)
-    found = {} if clears else ceilings(store.ledger, limits)
-    report.outcomes += apply(cluster, store, now_s, (), list(_limits_back(limits, found)))
-    _forget_restored(store.ledger, found)
-    store.save_ledger()
+    return bool(outcomes)
 
 
 def _unplaced(requeue: OpenRequeue) -> OpenRequeue:
@@ -106,24 +127,37 @@ def _unplaced(requeue: OpenRequeue) -> OpenRequeue:
     return requeue._replace(action=replace(requeue.action, new=new))
 
 
-def _runs_placed(job: Job) -> bool:
-    return job.state is not State.PENDING and job.steering.place != ANYWHERE
-
-
 def _limits_back(limits: GpuCounts, found: GpuCounts) -> Iterator[SetLimit]:
     for account, now in sorted(limits.items()):
         before = found.get(account, {})
         for gpu_type in sorted({*now, *before}):
-            if now.get(gpu_type) != before.get(gpu_type):
-                yield SetLimit(account, gpu_type, now.get(gpu_type), before.get(gpu_type), REASON)
+            if now.get(gpu_type) != (ceiling := before.get(gpu_type)):
+                yield SetLimit(account, gpu_type, now.get(gpu_type), ceiling, REASON, ceiling)
 
 
-def _jobs_back(jobs: Iterable[Job]) -> Iterator[EditJob]:
-    """Only pending jobs: a running one keeps its GPUs, and the time limit that goes with them."""
-    for job in jobs:
-        as_asked = Steering(job.request.named_type, job.asked_limit_s)
-        if job.state is State.PENDING and job.steering != as_asked:
-            yield EditJob(job.id, job.steering, as_asked, REASON)
+def _jobs_back(jobs: Iterable[Job]) -> list[EditJob]:
+    edits = []
+    for job in sorted(jobs, key=_urgency):
+        # Slurm lets neither the Features nor the GRES of a running job change, and its limit goes with them.
+        new = _as_asked(job) if job.state is State.PENDING else job.steering._replace(site_factor=0)
+        if job.state is not State.FINISHING and (new != job.steering or job.has_old_tag):
+            edits.append(EditJob(job.id, job.steering, new, REASON))
+    return edits
+
+
+def _as_asked(job: Job) -> Steering:
+    """With its needs as the plugin wrote them, if that comes to the same."""
+    present, asked = job.steering, job.unsteered
+    if job.exemption and job.needed_types:  # its request cannot safely be rewritten
+        return Steering(present.gpu_type, job.asked_limit_s, types=present.types)
+    return asked._replace(types=present.types) if set(present.types) == set(asked.types) else asked
+
+
+def _urgency(job: Job) -> tuple[bool, bool, int]:
+    """Waiting jobs that are typed, placed, raised or out of their turn; then the shortest lists of types."""
+    steering = job.steering
+    only_has_a_list = steering._replace(types=(), preferred=0) == _as_asked(job)._replace(types=())
+    return job.state is not State.PENDING, only_has_a_list, len(steering.types)
 
 
 def _forget_restored(ledger: Ledger, found: GpuCounts) -> None:

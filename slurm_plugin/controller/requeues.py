@@ -4,11 +4,11 @@ The ledger names each step before it is taken, and `advance` picks the next step
 from the job as it is now. So the same code begins a requeue, and finishes one that a killed cycle left.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from slurm_plugin.controller.edits import change_since, owners_terms
-from slurm_plugin.controller.ledger import OpenRequeue, Stage
+from slurm_plugin.controller.ledger import Ledger, OpenRequeue, Stage
 from slurm_plugin.controller.outcome import Outcome, Result
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import ClusterError
@@ -90,6 +90,16 @@ def finish_requeues(
     if outcomes:
         store.record_outcomes(store.record_intent(now_s, [o.action for o in outcomes]), outcomes)
     return outcomes
+
+
+def adopt_held_jobs(ledger: Ledger, jobs: Iterable[Job], now_s: float) -> None:
+    """Reopen the requeues of jobs that fairpack holds and the ledger has lost."""
+    for job in jobs:
+        is_stopped = job.state in (State.PENDING, State.FINISHING)
+        if job.is_held_for_requeue and is_stopped and job.id not in ledger.requeues:
+            new = job.steering._replace(site_factor=0, place=ANYWHERE, seat=None)
+            action = Requeue(job.id, job.restarts - 1, job.steering, new, "an earlier cycle left it held")
+            ledger.requeues[job.id] = OpenRequeue(action, Stage.STOPPING, now_s)
 
 
 def _doubt(

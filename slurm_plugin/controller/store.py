@@ -27,6 +27,10 @@ SCHEMA_VERSION = 1
 JOURNAL_ENTRIES = 20_000
 HISTORY_STEP_S = 15 * 60
 HISTORY_POINTS = 14 * 24 * 4
+LOST_LEDGER = (
+    "The record of limits as found is lost too, so a limit counts as yours unless Slurm has fairpack's note "
+    "beside it. If one of fairpack's is left, run `fairpack release --clear-limits`."
+)
 
 _SCHEMA = f"""
 BEGIN;
@@ -106,28 +110,29 @@ class Store:
             return cls(path)
         except DamagedStateError as damage:
             aside = path.with_name(f"{path.name}.damaged")
-            path.replace(aside)
-            path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+            try:
+                path.replace(aside)
+                path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+            except OSError as error:
+                raise StateError(f"{damage} It cannot be set aside: {error.strerror}.") from error
             store = cls(path)
             store.notices.append(f"{damage} It is now {aside}, and a new one has been started.")
             if _spare_ledger(path) is None:
-                store.notices.append(
-                    "The record of limits as found is lost too, so the present limits count as yours. "
-                    "If they are fairpack's, run `fairpack release --clear-limits`."
-                )
+                store.notices.append(LOST_LEDGER)
             return store
 
     @classmethod
     def remains_of(cls, path: Path) -> Self:
-        """A copy of the file or, if it cannot even be read, a store with only the spare ledger."""
-        try:
+        """A copy of the file or, if it cannot even be read, a store with at most the spare ledger."""
+        with suppress(StateError):
             return cls(path, as_copy=True)
-        except StateError:
-            if (ledger := _spare_ledger(path)) is None:
-                raise
-            store = cls()
-            store.ledger = ledger
-            return store
+        store = cls()
+        with suppress(OSError):
+            if ledger := _spare_ledger(path):
+                store.ledger = ledger
+                return store
+        store.notices.append(LOST_LEDGER)
+        return store
 
     @cached_property
     def library(self) -> Library:

@@ -1,6 +1,7 @@
 """Actions in words. The preview, the journal and error messages all show them this way."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from slurm_plugin.controller.outcome import Outcome
@@ -12,6 +13,7 @@ from slurm_plugin.report.tables import print_table
 from slurm_plugin.slurm.values import format_hostlist
 
 HEADERS = ("Change", "Old", "New", "Reason")
+MOST_EDITS_LISTED, MOST_FAILURES_LISTED = 50, 10
 _KINDS = {SetLimit: "limit", EditJob: "edit", Requeue: "requeue"}
 
 
@@ -42,8 +44,25 @@ def print_actions(actions: Iterable[Action]) -> None:
     print_table(HEADERS, map(action_row, actions))
 
 
-def print_outcomes(outcomes: Iterable[Outcome]) -> None:
-    print_table([*HEADERS, "Result"], ([*action_row(o.action), result_words(o)] for o in outcomes))
+def print_outcomes(outcomes: Sequence[Outcome]) -> None:
+    """Many edits are only counted."""
+    edits = Counter(outcome.result for outcome in outcomes if isinstance(outcome.action, EditJob))
+    lists_edits = edits.total() <= MOST_EDITS_LISTED
+    if listed := [outcome for outcome in outcomes if lists_edits or not isinstance(outcome.action, EditJob)]:
+        print_table([*HEADERS, "Result"], ([*action_row(o.action), result_words(o)] for o in listed))
+    if not lists_edits:
+        counts = ", ".join(f"{count:,} {result}" for result, count in edits.most_common())
+        print(f"Edits of jobs: {counts}. `fairpack journal --last {len(outcomes)}` lists them.")
+
+
+def failure_lines(failures: Sequence[Outcome]) -> list[str]:
+    lines = [
+        f"Could not {action_row(failure.action)[0]}: {' '.join(failure.detail.split())}"
+        for failure in failures[:MOST_FAILURES_LISTED]
+    ]
+    if more := len(failures) - len(lines):
+        lines.append(f"{more:,} more failed. `fairpack journal` has their causes.")
+    return lines
 
 
 def _words(steering: Steering) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ class FakeCluster:
         self.gpus_per_type = gpus_per_type
         self.jobs = {}
         self.limits = {}
+        self.notes = {}
         self.release = (24, 11)
         self.private = {}
         self.slow_to_stop = False
@@ -95,6 +96,7 @@ class FakeCluster:
             {"root": Account("root")} | {name: Account(name, "root") for name in ("lab-a", "lab-b")},
             tuple(replace(job, priority=1 + job.steering.site_factor) for job in self.jobs.values()),
             limits=self._limits(),
+            noted_ceilings=self.read_noted_ceilings(),
             slurm_release=self.release,
             **self.private,
         )
@@ -124,6 +126,13 @@ class FakeCluster:
 
     def read_limits_of_all(self):
         return {"root": {}, "lab-a": {}, "lab-b": {}} | self.read_limits()
+
+    def read_noted_ceilings(self):
+        noted = {}
+        for (account, gpu_type), (gpus, ceiling) in self.notes.items():
+            if self.limits.get(account, {}).get(gpu_type) == gpus != ceiling:
+                noted.setdefault(account, {})[gpu_type] = ceiling
+        return noted
 
     def read_boot_s(self):
         return self.boot_s
@@ -162,6 +171,7 @@ class FakeCluster:
     def _set_limit(self, change):
         by_type = self.limits.setdefault(change.account, {})
         by_type[change.gpu_type] = change.new
+        self.notes[change.account, change.gpu_type] = change.new, change.ceiling
         if change.new is None:
             del by_type[change.gpu_type]
         if not by_type:

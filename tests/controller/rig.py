@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
-from slurm_plugin.controller import files, operate
+from slurm_plugin.controller import files, operate, way_out
 from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.outcome import Report
 from slurm_plugin.controller.store import Store
@@ -225,7 +225,7 @@ class Rig:
         return self._command(operate.run)
 
     def release(self, **options):
-        return self._command(operate.let_go, **options)
+        return self._command(way_out.let_go, **options)
 
     def watchdog(self):
         return self.release(if_stale_s=STALE_S)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from slurm_plugin.controller import operate
+from slurm_plugin.controller import operate, way_out
 from slurm_plugin.controller.lock import BusyError
 from slurm_plugin.controller.outcome import Report, Result
 from slurm_plugin.controller.status import keeps_access_lists, read_status
@@ -45,7 +45,7 @@ def run(fake, settings):
 
 def let_go(fake, settings, **options):
     report = Report()
-    operate.let_go(lambda _: fake, settings, report, **options)
+    way_out.let_go(lambda _: fake, settings, report, **options)
     return report
 
 
