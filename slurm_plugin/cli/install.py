@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,25 +27,23 @@ def init(settings_path: Path | None) -> None:
     """
     from slurm_plugin.controller.doctor import examine
     from slurm_plugin.controller.settings_text import settings_toml
-    from slurm_plugin.controller.slurm_checks import fitting_limits
-    from slurm_plugin.model.settings import Settings
+    from slurm_plugin.model.settings import Limits, Settings
     from slurm_plugin.profiles.catalogue import describe
     from slurm_plugin.report.findings import steps
     from slurm_plugin.slurm.cluster import SlurmCluster
 
     path = settings_path or Path(locations.SETTINGS_FILE)
     is_new = not path.exists()
-    settings = Settings(paths=_paths_for_cron()) if is_new else settings_from(path)
+    # Limits on associations bind under any QoS, belong to one cluster, and need no change to the site's QoS.
+    settings = (
+        Settings(paths=_paths_for_cron(), limits=Limits(on="association")) if is_new else settings_from(path)
+    )
     site = SlurmCluster(settings).read_site()
     if is_new:
-        settings = settings.model_copy(update={"limits": fitting_limits(site)})
         _create(
             path, settings_toml(settings, {name: describe(name) for name in site.gpus_by_type}), site.user
         )
-        place = (
-            "a QoS for each account" if settings.limits.on == "qos" else "associations, as your QoS have uses"
-        )
-        say(f"Wrote {path}, with every switch off. Limits will go on {place}.")
+        say(f"Wrote {path}, with every switch off. Any limits will go on the accounts' associations.")
     else:
         say(f"Kept {path} as it is.")
     findings = examine(SlurmCluster(settings), settings, _program(), settings_path)
@@ -59,12 +58,14 @@ def doctor(settings_path: Path | None, output_format: str) -> None:
     """Check each precondition, and give its fix. Changes nothing."""
     from slurm_plugin.controller.doctor import examine
     from slurm_plugin.controller.finding import Level
+    from slurm_plugin.controller.host_checks import check_state
     from slurm_plugin.controller.plain import plain
     from slurm_plugin.report.findings import checklist
     from slurm_plugin.slurm.cluster import SlurmCluster
 
     settings = settings_from(settings_path, required=True)
     findings = examine(SlurmCluster(settings), settings, _program(), settings_path)
+    findings += check_state(settings, time.time())
     if output_format == "json":
         print_json({"findings": plain(findings)})
     else:

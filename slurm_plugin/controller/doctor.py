@@ -1,16 +1,16 @@
 """Every precondition, in the order in which to mend them."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from slurm_plugin.controller.feature_checks import check_features
 from slurm_plugin.controller.finding import Finding, fail, ok, warn
 from slurm_plugin.controller.hook_checks import check_hooks
-from slurm_plugin.controller.host_checks import check_folders, check_plugin, check_state
+from slurm_plugin.controller.host_checks import check_folders, check_plugin
 from slurm_plugin.controller.inputs import did_you_mean
-from slurm_plugin.controller.slurm_checks import check_slurm
+from slurm_plugin.controller.slurm_checks import check_neighbours, check_slurm
 from slurm_plugin.controller.trust_checks import check_trust
+from slurm_plugin.controller.type_checks import check_type_features
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.locations import SETTINGS_FILE
@@ -32,11 +32,12 @@ def examine(
         findings += [*check_plugin(site, settings), *check_folders(site, settings)]
         findings += check_trust(site, settings, settings_path or Path(SETTINGS_FILE))
         snapshot = cluster.read()
+        findings += [*check_type_features(snapshot), *check_neighbours(site, snapshot, settings)]
         findings += check_names(snapshot, settings)
         findings += [*check_features(site, snapshot, settings), *check_hooks(site.config, settings, program)]
     except ClusterError as error:
         findings.append(fail(f"Slurm cannot be read: {error}"))
-    return [*findings, *check_state(settings, time.time())]
+    return findings
 
 
 def check_names(snapshot: Snapshot, settings: Settings) -> list[Finding]:

@@ -16,6 +16,7 @@ class Finding(NamedTuple):
     commands: tuple[str, ...] = ()  # that mend it, for root's shell
     slurm_conf: tuple[str, ...] = ()  # lines that mend it, in place of any with the same key
     node_commands: tuple[str, ...] = ()  # for root's shell on every compute node
+    node_lines: tuple[str, ...] = ()  # values that mend it, for these nodes' own lines in slurm.conf
 
 
 def ok(text: str) -> Finding:

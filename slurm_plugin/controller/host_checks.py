@@ -1,6 +1,7 @@
 """What fairpack needs of the head node: the plugin's files, its own folders, and cycles that succeed."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,7 +27,8 @@ def check_plugin(site: Site, settings: Settings) -> Iterator[Finding]:
         yield ok("Slurm runs job_submit.lua.")
     else:
         yield fail(
-            "Slurm does not run job_submit.lua, so a job that names no GPU type escapes typed limits.",
+            "Slurm does not run job_submit.lua, so a new job gets no order of GPU types, its #FAIRPACK lines "
+            "are ignored, and it can escape typed limits.",
             slurm_conf="JobSubmitPlugins=" + ",".join([*plugins, "lua"]),
         )
 
@@ -107,7 +109,17 @@ def _script(script: Path, settings: Settings) -> Finding:
         return fail(f"Your own {script} does not call fairpack. Add the calls that {ready} shows.")
     if not is_default and str(table) not in code:
         return fail(f"{script} does not name the table that cycles publish. Set its path there to {table}.")
+    if not _passes_modify_uid(code):
+        return warn(
+            f"{script} does not pass modify_uid to fairpack.modify. Copy the calls that {ready} shows."
+        )
     return ok(f"{script} calls fairpack.")
+
+
+def _passes_modify_uid(code: str) -> bool:
+    """Under whatever name the site's slurm_job_modify has for it."""
+    last = re.search(r"slurm_job_modify[^(]*\([^)]*,\s*(\w+)\s*\)", code)
+    return bool(re.search(rf"\.modify\b[^)]*\b{last[1] if last else 'modify_uid'}\b", code))
 
 
 def read_text(path: Path) -> str | None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from shlex import quote
 
 from slurm_plugin.controller.finding import Finding, fail, ok, some, warn
-from slurm_plugin.model.settings import Limits, Settings
+from slurm_plugin.model.cluster import Snapshot
+from slurm_plugin.model.settings import Settings
 from slurm_plugin.slurm.accounting import managed_qos_name
 from slurm_plugin.slurm.gres import by_type
-from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Association, QosRecord, Site, too_old
+from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Association, Site, too_old
 
 
 def check_slurm(site: Site, settings: Settings) -> Iterator[Finding]:
@@ -24,12 +25,35 @@ def check_slurm(site: Site, settings: Settings) -> Iterator[Finding]:
     yield from _limits_bind(site, settings)
 
 
-def fitting_limits(site: Site) -> Limits:
-    """Managed QoS, unless they would take the place of a QoS that means something here."""
-    settings = Settings()
-    own = {name for each in _members(site) for name in _other_qos(each, settings)}
-    is_plain = own <= {"normal"} and all(site.qos.get(name) == QosRecord(name) for name in own)
-    return Limits(on="qos" if is_plain and not _closed_partitions(site, settings) else "association")
+def check_neighbours(site: Site, snapshot: Snapshot, settings: Settings) -> Iterator[Finding]:
+    """What fairpack shares with other tools and other clusters."""
+    flags = [word for word in site.config.words("AccountingStoreFlags") if word != "(null)"]
+    if snapshot.parses_extra:
+        yield warn(
+            "With extra_constraints in SchedulerParameters, Slurm reads a job's Extra as a constraint, so "
+            "fairpack keeps its tag in AdminComment. A tool that overwrites that field erases the tag, and "
+            "one that decodes it must skip `[fairpack/1 ...]`."
+        )
+    elif "job_extra" in flags:
+        yield ok("Accounting keeps each job's Extra, where fairpack's tag is.")
+    else:
+        yield warn(
+            "Accounting does not keep a job's Extra, where fairpack's tag is. Without the tag, `replay` and "
+            "learning cannot tell what a finished job had asked for.",
+            slurm_conf="AccountingStoreFlags=" + ",".join([*flags, "job_extra"]),
+        )
+    if snapshot.calls_per_s is not None:
+        yield warn(
+            f"With rl_enable in SlurmctldParameters, slurmctld grants {site.user} {snapshot.calls_per_s:g} "
+            "calls a second. Cycles then make fewer changes, and a release of a long queue takes minutes. "
+            "root and SlurmUser are exempt, so consider running fairpack as SlurmUser."
+        )
+    if shared := sorted(name for name, account in snapshot.accounts.items() if account.shares_managed_qos):
+        yield warn(
+            f"Another cluster uses the managed QoS {some([managed_qos_name(a, settings) for a in shared])}, "
+            "and a limit there would bind both, so fairpack writes none. "
+            'Set limits.on = "association", or give each cluster its own limits.qos_prefix.'
+        )
 
 
 def _members(site: Site) -> list[Association]:
@@ -55,7 +79,7 @@ def _rights(site: Site) -> Finding:
     user = quote(site.user)
     is_known = any(each.user == site.user for each in site.associations)
     return fail(
-        f"{site.user} is not a Slurm administrator, and only those may write limits and AdminComment.",
+        f"{site.user} is not a Slurm administrator, and only those may write all that fairpack does.",
         f"sacctmgr -i modify user {user} set AdminLevel=Admin"
         if is_known
         else f"sacctmgr -i add user {user} account=root AdminLevel=Admin",
@@ -74,7 +98,7 @@ def _gpus(site: Site) -> Iterator[Finding]:
         )
     tracked = site.config.words("AccountingStorageTRES")
     needed = ["gres/gpu", *(f"gres/gpu:{kind}" for kind in sorted(site.gpus_by_type))]
-    if missing := [name for name in needed if name not in tracked]:
+    if missing := [name for name in needed if name.lower() not in map(str.lower, tracked)]:
         line = "AccountingStorageTRES=" + ",".join([*tracked, *missing])
         yield fail(f"Slurm does not count {some(missing)}, so it cannot limit them.", slurm_conf=line)
     else:
@@ -169,11 +193,10 @@ def _limits_bind(site: Site, settings: Settings) -> Iterator[Finding]:
     in_use = [site.qos[name] for name in sorted(names) if name in site.qos]
     of_partitions = [site.qos[name] for name in sorted(set(site.partition_qos.values())) if name in site.qos]
 
-    if denying := sorted({qos.name for qos in (*in_use, *of_partitions) if "DenyOnLimit" in qos.flags}):
-        yield fail(
-            f"The QoS {some(denying)} has DenyOnLimit, so a limit that is low for a few minutes would get "
-            "jobs refused at submission. Remove the flag, or leave enable.limits off.",
-            *(f"sacctmgr -i modify qos {quote(name)} set Flags-=DenyOnLimit" for name in denying),
+    if denying := sorted(name for name, qos in site.qos.items() if "DenyOnLimit" in qos.flags):
+        yield warn(
+            f"The QoS {some(denying)} has DenyOnLimit, under which a limit could get jobs refused at "
+            "submission. So fairpack writes no limits here, and steers by the order of jobs alone."
         )
     if settings.limits.on == "association":
         ahead = [*in_use, *of_partitions]

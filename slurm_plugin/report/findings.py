@@ -14,6 +14,7 @@ def checklist(findings: Sequence[Finding]) -> Iterator[str]:
         yield from (f"{_INDENT}run: {command}" for command in finding.commands)
         yield from (f"{_INDENT}run on every compute node: {command}" for command in finding.node_commands)
         yield from (f"{_INDENT}in slurm.conf: {line}" for line in finding.slurm_conf)
+        yield from (f"{_INDENT}in those nodes' lines of slurm.conf: {line}" for line in finding.node_lines)
 
 
 def steps(findings: Sequence[Finding], slurm_conf: str, cron_lines: Sequence[str]) -> Iterator[str]:
@@ -21,12 +22,20 @@ def steps(findings: Sequence[Finding], slurm_conf: str, cron_lines: Sequence[str
     commands = [command for finding in findings for command in finding.commands]
     lines = [line for finding in findings for line in finding.slurm_conf]
     by_hand = [f.text for f in findings if f.level is Level.FAIL and not f.commands and not f.slurm_conf]
+    node_lines = [line for finding in findings for line in finding.node_lines]
+    if warnings := [finding.text for finding in findings if finding.level is Level.WARN]:
+        yield from ("", "Warnings, with any fix among the steps below:", "")
+        yield from (f"  - {text}" for text in warnings)
     blocks = [
         ("Run as root:", commands),
         ("Run as root on every compute node:", [command for f in findings for command in f.node_commands]),
         ("Mend by hand:", by_hand),
         (f"Put these lines in {slurm_conf}, in place of any with the same key:", lines),
-        ("Have Slurm read them:", ["scontrol reconfigure"] if lines else []),
+        (
+            "There too, set Features= in these nodes' own lines. Split a line that has other nodes:",
+            node_lines,
+        ),
+        ("Have Slurm read them:", ["scontrol reconfigure"] if lines or node_lines else []),
         ("Put these lines in /etc/cron.d/fairpack:", cron_lines),
         ("Check it all, and see what fairpack would do:", ["fairpack doctor", "fairpack plan"]),
     ]
