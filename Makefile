@@ -6,8 +6,11 @@ BIN := $(VENV)/bin
 WORKERS ?= 4
 # It compares real run times with the simulator's, so it gets the machine to itself.
 ALONE := tests/cluster/test_simulator.py
+NEWEST ?= testing
+# These benchmarks make their own workloads, and need no SHARED folder.
+ON_REAL_SLURM := long_queue pairings reading real_slurm situations university
 
-.PHONY: demo test lint bench cluster cluster-down
+.PHONY: demo test test-newest lint bench cluster cluster-down
 
 demo: $(VENV)/.installed
 	@$(BIN)/fairpack demo
@@ -15,6 +18,14 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(or $(ARGS),--ignore $(ALONE))
 	$(if $(ARGS),,$(BIN)/pytest $(ALONE))
+
+# The site situations on the newest Slurm that Debian has. Only apt's refusal of the archive skips them.
+test-newest: $(VENV)/.installed-dev
+	@PYTHONPATH=docker $(BIN)/python -m testbed archive --suite $(NEWEST); case $$? in \
+		0) FAIRPACK_TEST_SUITE=$(NEWEST) $(MAKE) test ARGS="$(wildcard tests/cluster/test_site_*.py)";; \
+		75) echo "***** SKIPPED, for the reason above: the site situations on Debian $(NEWEST) *****" >&2;; \
+		*) exit 1;; \
+	esac
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -24,7 +35,8 @@ lint: $(VENV)/.installed-dev
 
 # Runs each tests/benchmarks/bench_*.py, or with ONLY=NAME just bench_NAME.py.
 bench: $(VENV)/.installed-dev
-	@test -d "$(SHARED)" || { echo "Name the folder of workloads and data: make bench SHARED=PATH" >&2; exit 2; }
+	@test -d "$(SHARED)" -o -n "$(filter $(ONLY),$(ON_REAL_SLURM))" \
+		|| { echo "Name the folder of workloads and data: make bench SHARED=PATH" >&2; exit 2; }
 	@status=0; for file in tests/benchmarks/bench_$(or $(ONLY),*).py; do \
 		echo "== $$file"; \
 		PYTHONPATH=docker $(BIN)/python -m tests.benchmarks.$$(basename $$file .py) "$(SHARED)" || status=1; \
@@ -41,7 +53,9 @@ cluster-down: $(VENV)/.installed-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fairpack needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	@# Debian's Python puts pip in a new environment only with the package python3-venv.
+	$(PYTHON) -m venv $(VENV) > /dev/null || { $(PYTHON) -m venv --without-pip $(VENV) \
+		&& $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; }
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .

@@ -6,7 +6,8 @@ these unprivileged containers, and exits.
 It is one level down so that the folder docker/ never becomes a package, which would hide the docker SDK.
 """
 
+from testbed.bootstrap import NoDebianError
 from testbed.cluster import ADMIN, Testbed, wait_until
 from testbed.recipe import Recipe
 
-__all__ = ["ADMIN", "Recipe", "Testbed", "wait_until"]
+__all__ = ["ADMIN", "NoDebianError", "Recipe", "Testbed", "wait_until"]

@@ -1,11 +1,26 @@
 """A cluster to play with: PYTHONPATH=docker python -m testbed up|shell|down"""
 
 import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import click
 from testbed import ADMIN, Recipe, Testbed
+from testbed.bootstrap import NoDebianError, read_index
+from testbed.university import UNIVERSITY
+
+SITES = {"university": UNIVERSITY, "plain": Recipe(), "per-type": Recipe(partitions="per-type")}
+TOUR = """
+sinfo --format='%10P %11l %12p %8N %12G %w'; echo
+sacctmgr show assoc tree format=Account%-16,User,QOS%24
+"""
 
 name_option = click.option("--name", default="fairpack-playground", show_default=True)
+suite_option = click.option(
+    "--suite", default=Recipe.suite, show_default=True, help="The Debian release, and so Slurm's."
+)
 
 
 @click.group()
@@ -15,15 +30,23 @@ def main() -> None:
 
 @main.command()
 @name_option
-@click.option("--suite", default=Recipe.suite, show_default=True, help="The Debian release, and so Slurm's.")
-@click.option("--per-type", is_flag=True, help="One partition for each GPU type, in place of a mixed one.")
-def up(name: str, suite: str, per_type: bool) -> None:
+@suite_option
+@click.option(
+    "--site",
+    type=click.Choice(list(SITES)),
+    default="university",
+    show_default=True,
+    help="plain has one partition and no rules; per-type has a partition for each GPU type.",
+)
+def up(name: str, suite: str, site: str) -> None:
     """Start it afresh. It stays up for a day."""
-    recipe = Recipe(suite=suite, partitions="per-type" if per_type else "mixed")
-    cluster = Testbed(recipe, name, lifetime_s=86400)
+    cluster = Testbed(replace(SITES[site], suite=suite), name, lifetime_s=86400)
     cluster.down()
-    click.echo(cluster.__enter__().run("sinfo --format='%10P %10N %14G %t'").stdout)
-    click.echo(f"The controller's user is {ADMIN}; user-a, user-b and user-c are in lab-a, lab-b and lab-c.")
+    try:
+        click.echo(cluster.__enter__().run(TOUR).stdout)
+    except NoDebianError as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"The controller's user is {ADMIN}.")
 
 
 @main.command()
@@ -39,6 +62,18 @@ def shell(name: str, user: str) -> None:
 def down(name: str) -> None:
     """Remove it."""
     Testbed(name=name).down()
+
+
+@main.command()
+@suite_option
+def archive(suite: str) -> None:
+    """Check that apt accepts a release's archive. If not, print apt's reason and exit with 75."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            read_index(suite, Path(folder))
+        except NoDebianError as error:
+            click.echo(error, err=True)
+            sys.exit(os.EX_TEMPFAIL)
 
 
 main()

@@ -47,14 +47,16 @@ def restoring_script(recipe: Recipe) -> str:
 
     # An association that is added again comes back as it was when it was deleted, so it is cleared first.
     return f"""
-others() {{ sacctmgr -nP show $1 format=$2 | grep -vx $3 | paste -sd,; }}
+delete_all_but() {{
+    sacctmgr -nP show $1 format=$2 | grep -vx $3 | paste -sd, | xargs -rI@ sacctmgr -i delete $1 name=@
+}}
 for kind in account user; do
     sacctmgr -i modify $kind where cluster=testbed set {no_limits(_TRES)} Comment= Priority=-1 FairShare=1
 done
-[[ -z $(others cluster Cluster testbed) ]] || sacctmgr -i delete cluster name=$(others cluster Cluster testbed)
-sacctmgr -i delete user name=$(others user User root)
-sacctmgr -i delete account name=$(others account Account root)
-[[ -z $(others qos Name normal) ]] || sacctmgr -i delete qos name=$(others qos Name normal)
+delete_all_but cluster Cluster testbed
+delete_all_but user User root
+delete_all_but account Account root
+delete_all_but qos Name normal
 sacctmgr -i modify qos normal set {no_limits(_QOS_TRES)} Flags=-1 Priority=0 PreemptMode=cluster
 {creation_script(recipe)}
 """

@@ -4,16 +4,17 @@ import fcntl
 import hashlib
 import io
 import re
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from docker import DockerClient
 from docker.errors import APIError, BuildError, ImageNotFound
+from testbed.bootstrap import build_context
 from testbed.recipe import Recipe
 
 DOCKERFILE = Path(__file__).parent.parent / "Dockerfile"
+REPOSITORY = "fairpack"
 
 
 def ensure_image(client: DockerClient, recipe: Recipe) -> str:
@@ -33,54 +34,34 @@ def _dockerfile(suite: str) -> str:
 
 
 def _built(client: DockerClient, dockerfile: str, suite: str | None = None) -> str:
-    tag = f"fairpack-testbed:{suite or 'given'}-{hashlib.sha256(dockerfile.encode()).hexdigest()[:12]}"
+    tag = f"{REPOSITORY}-testbed:{suite or 'given'}-{hashlib.sha256(dockerfile.encode()).hexdigest()[:12]}"
     with Path(tempfile.gettempdir(), "fairpack-testbed.lock").open("a") as lock:
         if not client.images.list(tag):
             fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test workers build it once
         if not client.images.list(tag):
-            _build(client, dockerfile, _base(client, suite) if suite else "", tag)
+            base = _base(client, suite) if suite else ""
+            _build(client, tag, fileobj=io.BytesIO(dockerfile.encode()), buildargs={"BASE": base})
     return tag
 
 
-def _build(client: DockerClient, dockerfile: str, base: str, tag: str) -> None:
+def _build(client: DockerClient, tag: str, **source: Any) -> None:
     try:
-        client.images.build(
-            fileobj=io.BytesIO(dockerfile.encode()),
-            tag=tag,
-            buildargs={"BASE": base},
-            network_mode="host",  # so that apt reaches whatever the host's apt reaches
-            forcerm=True,
-        )
+        # The host's network, so that apt reaches whatever the host's apt reaches.
+        client.images.build(tag=tag, network_mode="host", forcerm=True, **source)
     except BuildError as error:
         log = "".join(entry.get("stream", "") for entry in error.build_log)
-        raise RuntimeError(f"The image could not be built:\n{log[-3000:]}") from error
+        raise RuntimeError(f"The image {tag} could not be built:\n{log[-3000:]}") from error
 
 
 def _base(client: DockerClient, suite: str) -> str:
-    official, homemade = f"debian:{suite}", f"fairpack-base:{suite}"
+    official, homemade = f"debian:{suite}", f"{REPOSITORY}-base:{suite}"
     for tag in (official, homemade):
         if client.images.list(tag):
             return tag
     try:
         client.images.pull(official)
-    except APIError as error:
-        if not shutil.which("mmdebstrap"):
-            raise RuntimeError(f"{official} cannot be pulled; install mmdebstrap to build it.") from error
-        _bootstrap(client, suite)
+    except APIError:
+        with tempfile.TemporaryDirectory() as folder:
+            _build(client, homemade, path=str(build_context(suite, Path(folder))))
         return homemade
     return official
-
-
-def _bootstrap(client: DockerClient, suite: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        tarball = f"{folder}/base.tar"
-        subprocess.run(["mmdebstrap", "--variant=apt", suite, tarball, _debian_mirror()], check=True)
-        client.api.import_image_from_file(tarball, repository="fairpack-base", tag=suite)
-
-
-def _debian_mirror() -> str:
-    command = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-    mirrors = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    if not mirrors:
-        raise RuntimeError("This machine's apt knows no Debian source; add one, and run `apt-get update`.")
-    return mirrors[0]

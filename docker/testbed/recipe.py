@@ -68,6 +68,7 @@ class Recipe:
     partitions: Literal["mixed", "per-type"] | tuple[str, ...] = "mixed"
     type_features: bool = True  # each node has its GPU types as features
     weights: Mapping[str, int] = field(default_factory=dict)  # by GPU type; Slurm fills light nodes first
+    other_gres: str = ""  # on each GPU node, such as "gpumem:no_consume:24G"; name it in GresTypes too
     fast_scheduler: bool = True  # False leaves Slurm's default intervals
     plugin: bool = True
     settings: Mapping[str, str] = field(default_factory=dict)  # for slurm.conf; "" leaves one of ours out
@@ -124,6 +125,8 @@ class Recipe:
             return size
         if self.shards_per_gpu:
             gres.append(f"shard:{self.shards_per_gpu * sum(gpus.values())}")
+        if self.other_gres:
+            gres.append(self.other_gres)
         line = f"{size} Gres={','.join(gres)} Weight={max(self.weights.get(kind, 1) for kind in gpus)}"
         features = ",".join(kind or "untyped" for kind in gpus)
         return f"{line} Features={features}" if self.type_features else line

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import docker
 import pytest
-from testbed import Recipe, Testbed
+from testbed import NoDebianError, Recipe, Testbed
+from testbed.image import ensure_image
 
 from tests.cluster.remote import Remote
 
@@ -16,13 +17,22 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.cluster)
 
 
+def cannot_run(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def testbeds():
     """Gives a clean cluster of a recipe. Only the latest stays up."""
     try:
-        docker.from_env().ping()
+        client = docker.from_env(timeout=600)
+        client.ping()
     except (docker.errors.DockerException, OSError) as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"The cluster tests need Docker: {error}")
+        cannot_run(f"The cluster tests need Docker: {error}")
+    try:
+        ensure_image(client, Recipe())
+    except NoDebianError as error:
+        cannot_run(f"The cluster tests need Debian's image, which no registry gave. {error}")
     running = []
 
     def clean_cluster(recipe):
