@@ -138,6 +138,7 @@ class Snapshot:
     slurm_uid: int = 0  # of SlurmUser, who runs the plugin
     # By account and type, the admin's value for each limit that a note in Slurm shows to be fairpack's.
     noted_ceilings: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)
+    unread: tuple[str, ...] = ()  # a sentence for each job or reservation that could not be understood
 
 
 def lineage(accounts: Mapping[str, Account], name: str) -> list[Account]:

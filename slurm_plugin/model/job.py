@@ -162,6 +162,15 @@ class Native(NamedTuple):
     other_gres: str = ""  # its TresPerNode, if that asks for no GPU
     excluded_nodes: str = ""  # its owner's --exclude
     partition_nodes: str = ""  # all in its partitions, while packing or placing is on
+    extra: str = ""  # a character for each byte, since it need not be UTF-8
+    parses_extra: bool = False  # as in the snapshot
+    constraint: str = ""  # its owner's --constraint
+    prefer: str = ""  # its owner's --prefer
+    present_prefer: str = ""
+    prefer_types: tuple[str, ...] = ()  # those that `prefer` leads to
+    type_features: tuple[tuple[str, str], ...] = ()
+    tasks: int = 0  # if each update must repeat the count
+    leads_het_job: bool = False
 
 
 NO_NATIVE = Native()

@@ -37,12 +37,20 @@ def _condensed(job: Job, tasks: Sequence[int], most_listed: int, wanted: Collect
     for task in listed:
         one = replace(job, id=f"{array}_{task}")
         if rest and task == listed[-1]:
-            one = replace(one, more_tasks=len(rest), native=job.native._replace(unlisted_tasks=_ranges(rest)))
+            one = replace(
+                one, more_tasks=len(rest), native=job.native._replace(unlisted_tasks=format_tasks(rest))
+            )
         yield one
     if wanted:
         yield from (replace(job, id=job_id) for task in rest if (job_id := f"{array}_{task}") in wanted)
 
 
-def _ranges(tasks: Sequence[int]) -> str:
+def parse_tasks(text: str) -> tuple[int, ...]:
+    """From a list such as `3,7-99`."""
+    ranges = (part.partition("-") for part in text.split(",") if part)
+    return tuple(task for first, _, last in ranges for task in range(int(first), int(last or first) + 1))
+
+
+def format_tasks(tasks: Sequence[int]) -> str:
     runs = ([task for _, task in run] for _, run in groupby(enumerate(tasks), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

@@ -4,15 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slurm_plugin.model.job import Exemption, Request
+from slurm_plugin.model.cluster import GpuType
+from slurm_plugin.model.job import NO_DIRECTIVES, Exemption, Request
+from slurm_plugin.model.needs import needed_types
+from slurm_plugin.model.settings import Settings
 from slurm_plugin.slurm.accounting import Accounting
-from slurm_plugin.slurm.barriers import barred_types, may_wait_for_one_partition, open_partitions
+from slurm_plugin.slurm.barriers import limits_type, max_time_s, may_wait_for_one_partition, open_partitions
 from slurm_plugin.slurm.constraints import matching_nodes
 from slurm_plugin.slurm.gres import Gres, gpu_tres, gpus_by_type, parse_gres, parse_tres
 from slurm_plugin.slurm.layout import Layout
 from slurm_plugin.slurm.squeue import Row
 from slurm_plugin.slurm.tag import Tag
-from slurm_plugin.slurm.values import UNSET, parse_hostlist, parse_mib
+from slurm_plugin.slurm.type_lists import takes_list
+from slurm_plugin.slurm.values import UNSET, parse_hostlist, parse_mib, text_of
 
 _PARTS_OF_A_GPU = ("shard", "mps")
 
@@ -24,8 +28,11 @@ class Ask(NamedTuple):
     typed_gpus: tuple[tuple[str, int], ...]
     gpu_fields: tuple[tuple[str, str], ...]
     listed_partitions: tuple[str, ...]
-    needs_other_type: bool  # the limit that it waits for may bind only the type that fairpack gave
+    may_wait_for_steering: bool  # the limit that it waits for may bind only the types that fairpack gave
     is_admitted: bool  # by any of its partitions
+    needed_types: tuple[str, ...]
+    prefer_types: tuple[str, ...]  # those that its --prefer leads to
+    max_time_s: int | None
 
 
 def legible(row: Row) -> Row:
@@ -60,12 +67,11 @@ def parse_ask(
     listed = _listed_partitions(row, tag)
     admitting = open_partitions(row, listed, gpus, too_short, layout, accounting)
     partitions = admitting or tuple(name for name in listed if name in layout.partitions)
-    nodes, barred = layout.nodes_in(partitions), set[str]()
+    nodes = layout.nodes_in(partitions)
     if gpus:
         nodes = nodes.intersection(layout.resources)
-        barred = barred_types(row, gpus, gpu_type if is_given else None, partitions, layout, accounting)
     try:
-        allowed = _allowed_nodes(row, nodes, barred, layout)
+        allowed = _allowed_nodes(row, nodes, layout)
         required, is_unusual = frozenset(parse_hostlist(row.required_nodes)), not entries
     except ValueError:
         allowed, required, is_unusual = nodes, frozenset(), True
@@ -75,6 +81,8 @@ def parse_ask(
         named_type=None if is_given else gpu_type,
         allowed_nodes=None if allowed == nodes else allowed,
         required_nodes=required,
+        takes_type_list=_takes_type_list(row, allowed, layout),
+        has_prefer=row.prefer not in UNSET,
     )
     exemptions = {
         Exemption.NO_GPUS: not gpus,
@@ -85,13 +93,49 @@ def parse_ask(
         Exemption.UNTYPED_NODES: gpu_type is None and not layout.untyped_nodes.isdisjoint(allowed),
     }
     exemption = next((why for why, applies in exemptions.items() if applies), None)
-    typed_gpus = tuple((kind, count) for kind, count in counts.items() if kind and exemption)
-    gpu_fields = tuple((name, text) for name, text in fields.items() if gpus_by_type(parse_gres(text)))
-    waits_for_type = "GRES" in row.reason and gpu_type in barred
-    needs_other_type = is_given and (waits_for_type or may_wait_for_one_partition(row, partitions, layout))
-    return Ask(
-        request, gpu_type, exemption, typed_gpus, gpu_fields, listed, needs_other_type, bool(admitting)
+    waits_for_type = (
+        is_given and "GRES" in row.reason and limits_type(gpu_type or "", row, partitions, layout, accounting)
     )
+    return Ask(
+        request=request,
+        gpu_type=gpu_type,
+        exemption=exemption,
+        typed_gpus=tuple((kind, count) for kind, count in counts.items() if kind and exemption),
+        gpu_fields=tuple((name, text) for name, text in fields.items() if gpus_by_type(parse_gres(text))),
+        listed_partitions=listed,
+        may_wait_for_steering=waits_for_type or may_wait_for_one_partition(row, partitions, layout),
+        is_admitted=bool(admitting),
+        needed_types=_needed_types(tag, allowed, layout, accounting.settings) if gpus else (),
+        prefer_types=_prefer_types(row, nodes, layout),
+        max_time_s=max_time_s(row, gpus, partitions, layout, accounting),
+    )
+
+
+def _takes_type_list(row: Row, allowed: frozenset[str], layout: Layout) -> bool:
+    constraint, types = text_of(row.constraint), layout.types_on(allowed)
+    if constraint and layout.config["NodeFeaturesPlugins"]:  # Slurm takes no changeable feature in brackets
+        return False
+    features = [layout.type_features[name] for name in types if name in layout.type_features]
+    return len(features) == len(types) and takes_list(constraint, features)
+
+
+def _needed_types(tag: Tag, allowed: frozenset[str], layout: Layout, settings: Settings) -> tuple[str, ...]:
+    if tag.directives == NO_DIRECTIVES:
+        return ()
+    gpu_types = {name: layout.describe(name, settings) for name in layout.types_on(allowed)}
+    if not layout.untyped_nodes.isdisjoint(allowed):
+        gpu_types[""] = GpuType("")  # which meets no need
+    return needed_types(tag.directives, settings.profiles, gpu_types)
+
+
+def _prefer_types(row: Row, nodes: frozenset[str], layout: Layout) -> tuple[str, ...]:
+    if row.prefer in UNSET:
+        return ()
+    try:
+        preferred = _allowed_nodes(row._replace(constraint=row.prefer), nodes, layout)
+    except ValueError:
+        return ()
+    return layout.types_on(preferred) + ("",) * (not layout.untyped_nodes.isdisjoint(preferred))
 
 
 def _is_placed_by_load(row: Row, tag: Tag, accounting: Accounting) -> bool:
@@ -167,14 +211,12 @@ def _listed_partitions(row: Row, tag: Tag) -> tuple[str, ...]:
     return tuple(sorted(tag.partitions if is_hidden else row.partitions.split(",")))
 
 
-def _allowed_nodes(row: Row, nodes: frozenset[str], barred: set[str], layout: Layout) -> frozenset[str]:
+def _allowed_nodes(row: Row, nodes: frozenset[str], layout: Layout) -> frozenset[str]:
     nodes = nodes.difference(parse_hostlist(row.excluded_nodes))
     if row.constraint not in UNSET:
         nodes &= matching_nodes(row.constraint, layout.nodes_by_feature)
     for wanted in _other_resources(row, layout):
         nodes = frozenset(name for name in nodes if _has(layout.resources.get(name, ()), wanted))
-    if barred:
-        nodes = frozenset(name for name in nodes if gpus_by_type(layout.resources[name]).keys() - barred)
     return nodes
 
 

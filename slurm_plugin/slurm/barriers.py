@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from slurm_plugin.slurm.accounting import Accounting, least
-from slurm_plugin.slurm.gres import by_type, gpu_tres
+from slurm_plugin.slurm.accounting import Accounting
+from slurm_plugin.slurm.gres import by_type, gpu_tres, least, tres_amounts
 from slurm_plugin.slurm.layout import Layout
-from slurm_plugin.slurm.site import GpuLimits
+from slurm_plugin.slurm.site import Association, GpuLimits, QosRecord
 from slurm_plugin.slurm.squeue import Row
 
 ALL_GPUS = "gres/gpu"
@@ -33,20 +33,39 @@ def open_partitions(
     return roomy or admitting
 
 
-def barred_types(
-    row: Row,
-    gpus: int,
-    given_type: str | None,
-    partitions: Sequence[str],
-    layout: Layout,
-    accounting: Accounting,
-) -> set[str]:
-    """Those whose limits of the site's are too small for the job, or are what it now waits for."""
-    of_partitions = (_partition_caps(name, layout, accounting) for name in partitions)
-    caps = by_type(least(accounting.job_caps(row.account, row.user, row.qos), *of_partitions))
-    is_known = accounting.is_known_limit(row.reason, row.account, row.user, row.qos)
-    waits_for = given_type if "GRES" in row.reason and not is_known else None
-    return {kind for kind, cap in caps.items() if cap < gpus or kind == waits_for}
+def limits_type(
+    gpu_type: str, row: Row, partitions: Sequence[str], layout: Layout, accounting: Accounting
+) -> bool:
+    """Whether any limit that binds the job is on this type alone."""
+    qos = _qos_of(row, partitions, layout, accounting)
+    sources: list[QosRecord | Association] = [*qos, *accounting.above(row.account, row.user, partitions)]
+    counts = [each.other_limits for each in qos]
+    counts += [limits for each in sources for limits in (each.group_limits, each.job_limits)]
+    return any(gpu_type in by_type(limits) for limits in counts) or any(
+        gpu_type in each.otherwise_limited_types for each in sources
+    )
+
+
+def max_time_s(
+    row: Row, gpus: int, partitions: Sequence[str], layout: Layout, accounting: Accounting
+) -> int | None:
+    """The longest time that passes all the job's limits, on any type. 0 where a budget could run out."""
+    qos = _qos_of(row, partitions, layout, accounting)
+    sources: list[QosRecord | Association] = [*qos, *accounting.above(row.account, row.user, partitions)]
+    amounts = tres_amounts(row.tres) | {f"{ALL_GPUS}:{name}": gpus for name in layout.spellings}
+    usage_factor = max([1.0, *(each.usage_factor for each in qos)])
+    bounds_s = [each.max_wall_s for each in sources if each.max_wall_s is not None]
+    for minutes, budgeted_tres, has_wall_budget in (each.time_limits for each in sources):
+        if has_wall_budget or any(map(amounts.get, budgeted_tres)):
+            return 0
+        used = ((most, amounts[name] * usage_factor) for name, most in minutes.items() if amounts.get(name))
+        bounds_s += [int(most // per_minute) * 60 for most, per_minute in used]
+    return min(bounds_s, default=None)
+
+
+def _qos_of(row: Row, partitions: Sequence[str], layout: Layout, accounting: Accounting) -> list[QosRecord]:
+    names = [*row.qos.split(","), *(layout.rules[name].qos or "" for name in partitions)]
+    return [accounting.qos[name] for name in names if name in accounting.qos]
 
 
 def may_wait_for_one_partition(row: Row, partitions: Sequence[str], layout: Layout) -> bool:
@@ -67,13 +86,18 @@ class GroupUse:
         self._by_user: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._by_account: Counter[str] = Counter()
         for row in rows:
-            if row.node_list and (held := gpu_tres(row.tres)):
+            if (
+                row.node_list
+                and "gres/gpu" in row.tres
+                and (held := gpu_tres(row.tres, accounting.spellings))
+            ):
                 self._by_user[row.account, row.user].update(held)
                 self._by_account.update(dict.fromkeys(accounting.lineage(row.account), held.get(ALL_GPUS, 0)))
 
-    def is_at_an_unseen_limit(self, row: Row) -> bool:
-        """Whether the job would pass its user's limit or a parent account's. The snapshot shows neither."""
-        wanted, held = gpu_tres(row.tres), self._by_user[row.account, row.user]
+    def is_at_a_site_limit(self, row: Row, given_type: str | None) -> bool:
+        """Whether the job would pass its user's limit or a parent account's, whatever type it were given."""
+        wanted, held = gpu_tres(row.tres, self._accounting.spellings), self._by_user[row.account, row.user]
+        wanted.pop(f"{ALL_GPUS}:{given_type}", None)
         own = self._accounting.of_user(row.account, row.user).group_limits
         if any(held[name] + gpus > own[name] for name, gpus in wanted.items() if name in own):
             return True

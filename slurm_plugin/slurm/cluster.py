@@ -1,52 +1,44 @@
 """Real Slurm behind the controller's interface."""
 
 import os
-import pwd
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
-from slurm_plugin.model.cluster import GpuCounts, Node, Snapshot
+from slurm_plugin.model.cluster import GpuCounts, Snapshot
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.job import Job, Obstacle, State, Steering
 from slurm_plugin.model.plan import SetLimit
 from slurm_plugin.model.profile import Finished
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm import commands
-from slurm_plugin.slurm.accounting import Accounting, read_accounting, read_admin_level
+from slurm_plugin.slurm.accounting import Accounting, read_accounting
+from slurm_plugin.slurm.edits import send_edits
 from slurm_plugin.slurm.finished import read_finished
-from slurm_plugin.slurm.jobs import read_jobs
-from slurm_plugin.slurm.layout import (
-    Layout,
-    parse_layout,
-    read_config,
-    read_layout,
-    read_racks,
-    read_reserved_from_s,
-)
-from slurm_plugin.slurm.publishing import with_site_facts
+from slurm_plugin.slurm.job_queue import read_queue
+from slurm_plugin.slurm.layout import Layout, parse_layout, read_config, read_layout
 from slurm_plugin.slurm.pyslurm_reader import PyslurmReader
 from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
-from slurm_plugin.slurm.sharing import allows_packing
 from slurm_plugin.slurm.site import OLDEST_WRITABLE_RELEASE, Config, Site, too_old
+from slurm_plugin.slurm.snapshots import read_site, read_snapshot
 
-_OLDEST_READABLE_RELEASE = (24, 5)  # before it, the JSON for nodes and allocations had other shapes
+_LIMIT_WRITERS = 4
 _POLL_S = 0.5
 # A node revokes a stopped job's credentials to the second, and fails a restart within that second for good.
 _REVOCATION_S = 2
 
 
 class SlurmCluster:
-    """`read` runs seven or eight commands. Jobs read later are seen against the same nodes and accounts."""
+    """Jobs that are read after a snapshot are seen against the same nodes and accounts."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._runner = Runner(settings)
         self._config: Config | None = None
-        self._background: tuple[Layout, Accounting] | None = None
+        self._layout: Layout | None = None
+        self._accounting: Accounting | None = None
         self._waiting: list[Job] = []
         self._jobs_read_s = time.monotonic()
 
@@ -54,37 +46,12 @@ class SlurmCluster:
         with _understood():
             self._config = config = read_config(self._runner)
             reader = self._snapshot_reader(config)
-            layout, accounting = self._background = self._read_layout(reader), self._read_accounting()
-            now_s = time.time()
-            jobs = read_jobs(reader, layout, accounting, now_s)
-            reserved_from_s = read_reserved_from_s(self._runner, now_s)
-            racks = read_racks(self._runner, config) if self._settings.enable.consolidation else {}
-        self._waiting = [
-            job for job in jobs if job.state is State.PENDING and not (job.obstacle or job.exemption)
-        ]
-        private = set(config.words("PrivateData"))
-        packs = allows_packing(config)
-
-        def complete(node: Node) -> Node:
-            node = replace(node, reserved_from_s=reserved_from_s.get(node.name), rack=racks.get(node.name))
-            return node if packs else replace(node, shards_per_gpu=0, free_shards=())
-
-        return Snapshot(
-            now_s=now_s,
-            gpu_types={name: with_site_facts(describe(name), self._settings) for name in layout.gpus_by_type},
-            nodes=tuple(map(complete, layout.nodes.values())),
-            cpu_nodes=tuple(map(complete, layout.cpu_nodes)),
-            partitions=layout.partitions,
-            accounts=accounting.accounts(),
-            jobs=tuple(jobs),
-            qos=accounting.qos_summaries(),
-            limits=accounting.limits(),
-            slurm_release=config.release,
-            private_jobs="jobs" in private,
-            private_usage=not private.isdisjoint({"usage", "accounts"}),
-            needs_every_partition=config["EnforcePartLimits"] == "ALL",
-            cluster_name=config["ClusterName"],
-        )
+            self._layout = layout = self._read_layout(reader)
+            self._accounting = accounting = self._read_accounting()
+            snapshot = read_snapshot(self._runner, reader, layout, accounting)
+        waiting = (job for job in snapshot.jobs if job.state is State.PENDING)
+        self._waiting = [job for job in waiting if not (job.obstacle or job.exemption)]
+        return snapshot
 
     def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
         if not (wanted := frozenset(job_ids)):
@@ -96,14 +63,16 @@ class SlurmCluster:
 
     def _read_jobs(self, wanted: Collection[str] | None) -> list[Job]:
         with _understood():
-            if self._background is None:
-                accounting = Accounting(self._settings)
+            layout = self._known_layout()
+            if self._accounting is None:
+                self._accounting = Accounting(self._settings, spellings=layout.spellings)
                 with suppress(ClusterError):  # jobs can be put back while slurmdbd is down
-                    accounting = self._read_accounting()
-                self._background = self._read_layout(self._commands), accounting
-            jobs = read_jobs(self._commands, *self._background, time.time(), wanted)
+                    self._accounting = self._read_accounting()
+            queue = read_queue(self._commands, layout, self._accounting, time.time(), wanted)
         self._jobs_read_s = time.monotonic()
-        return jobs
+        for job_id in queue.unread.keys() & (wanted or ()):  # its absence would say that it has ended
+            raise ClusterError(f"Slurm's output cannot be understood. {queue.unread[job_id]}")
+        return queue.jobs
 
     def read_limits(self) -> GpuCounts:
         with _understood():
@@ -116,49 +85,37 @@ class SlurmCluster:
         limits, accounts = accounting.limits(), accounting.accounts().values()
         return {each.name: limits.get(each.name, {}) for each in accounts if each.has_managed_limits}
 
+    def read_noted_ceilings(self) -> Mapping[str, Mapping[str, int | None]]:
+        with _understood():
+            return self._read_accounting().noted_ceilings()
+
     def read_boot_s(self) -> float:
         with _understood():
             return float(read_config(self._runner)["BOOT_TIME"])
 
     def read_finished(self, since_s: float, until_s: float) -> Sequence[Finished]:
         with _understood():
-            return read_finished(self._runner, since_s, until_s)
+            release, spellings = self._known_config().release, self._known_layout().spellings
+            return read_finished(self._runner, since_s, until_s, release, spellings)
 
     def read_site(self) -> Site:
         with _understood():
             self._config = config = read_config(self._runner)
-            is_readable = config.release >= _OLDEST_READABLE_RELEASE
+            is_readable = config.release >= OLDEST_WRITABLE_RELEASE
             layout = self._read_layout(self._commands) if is_readable else parse_layout(config, [], [])
-            accounting = self._read_accounting()
-            user = pwd.getpwuid(os.geteuid()).pw_name
-            is_superuser = user in ("root", config["SlurmUser"].partition("(")[0])
-            return Site(
-                config=config,
-                user=user,
-                admin_level="Administrator" if is_superuser else read_admin_level(self._runner, user),
-                qos=accounting.qos,
-                associations=accounting.associations,
-                partition_qos={
-                    name: rules.qos
-                    for name, rules in layout.rules.items()
-                    if rules.qos and not layout.partitions[name].nodes.isdisjoint(layout.resources)
-                },
-                gpus_by_type=layout.gpus_by_type,
-                untyped_gpu_nodes=tuple(sorted(layout.untyped_nodes)),
-                allow_qos={name: rules.allow_qos for name, rules in layout.rules.items() if rules.allow_qos},
-                nodes=tuple(layout.nodes.values()),
+            accounting = read_accounting(
+                self._runner, self._settings, config["ClusterName"], layout.spellings
             )
+            return read_site(self._runner, layout, accounting)
 
     def set_limits(self, changes: Sequence[SetLimit]) -> None:
-        self._require_release(OLDEST_WRITABLE_RELEASE)
-        failures = []
-        for command in commands.set_limits(changes, self._settings, self._known_config()["ClusterName"]):
-            try:
-                self._runner.write(command)
-            except NoAnswerError:
-                raise
-            except ClusterError as error:
-                failures.append(error)  # one missing QoS does not keep the other accounts from their limits
+        self._require_release()
+        with _understood():
+            comments = self._read_accounting().comments()
+        to_run = commands.set_limits(changes, self._settings, self._known_config()["ClusterName"], comments)
+        # One missing QoS does not keep the other accounts from their limits.
+        with ThreadPoolExecutor(_LIMIT_WRITERS) as pool:
+            failures = list(filter(None, pool.map(self._refusal, to_run)))
         raised = {c.account for c in changes if c.old is not None and (c.new is None or c.new > c.old)}
         with suppress(ClusterError):  # without this, the jobs only start a little later
             waiting = self.read_jobs([job.id for job in self._waiting if job.account in raised][:1])
@@ -166,15 +123,32 @@ class SlurmCluster:
         if failures:
             raise failures[0]
 
+    def _refusal(self, command: commands.Command) -> ClusterError | None:
+        try:
+            self._runner.write(command)
+        except NoAnswerError:
+            raise
+        except ClusterError as error:
+            return error
+        return None
+
     def steer(self, job: Job, steering: Steering) -> None:
-        self._write(commands.steer(job, steering))
+        if problems := self.steer_all([(job, steering)]):
+            raise ClusterError(problems[job.id])
+
+    def steer_all(self, edits: Sequence[tuple[Job, Steering]]) -> Mapping[str, str]:
+        self._require_release()
+        return send_edits(self._runner, edits, self._known_config().calls_per_s(os.geteuid()))
 
     def signal(self, job: Job, signal_name: str) -> None:
         self._write(commands.signal(job, signal_name))
 
     def requeue_held(self, job: Job) -> None:
+        self._write_unless_ended(commands.requeue_held(job))
+
+    def _write_unless_ended(self, to_run: Iterable[commands.Command]) -> None:
         try:
-            self._write(commands.requeue_held(job))
+            self._write(to_run)
         except ClusterError as error:
             if not any(words in str(error) for words in ("already finished", "Invalid job id")):
                 raise
@@ -198,11 +172,13 @@ class SlurmCluster:
             time.sleep(_POLL_S)
 
     def resume(self, job: Job) -> None:
+        self._require_release()
         time.sleep(max(0, self._jobs_read_s + _REVOCATION_S - time.monotonic()))
-        self._write(commands.resume(job))
+        # Its tag is written back, and may have been edited since the job was read.
+        self._write_unless_ended(commands.resume(self.read_jobs([job.id]).get(job.id, job)))
 
     def _write(self, to_run: Iterable[commands.Command]) -> None:
-        self._require_release(OLDEST_WRITABLE_RELEASE)
+        self._require_release()
         for command in to_run:
             self._runner.write(command)
 
@@ -211,8 +187,12 @@ class SlurmCluster:
             self._config = self._config or read_config(self._runner)
         return self._config
 
-    def _require_release(self, oldest: tuple[int, int]) -> None:
-        if (release := self._known_config().release) < oldest:
+    def _known_layout(self) -> Layout:
+        self._layout = self._layout or self._read_layout(self._commands)
+        return self._layout
+
+    def _require_release(self) -> None:
+        if (release := self._known_config().release) < OLDEST_WRITABLE_RELEASE:
             raise ClusterError(too_old(release))
 
     @property
@@ -226,11 +206,12 @@ class SlurmCluster:
         return self._commands
 
     def _read_layout(self, reader: Reader) -> Layout:
-        self._require_release(_OLDEST_READABLE_RELEASE)
+        self._require_release()
         return read_layout(reader, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
 
     def _read_accounting(self) -> Accounting:
-        return read_accounting(self._runner, self._settings, self._known_config()["ClusterName"])
+        cluster_name, spellings = self._known_config()["ClusterName"], self._known_layout().spellings
+        return read_accounting(self._runner, self._settings, cluster_name, spellings)
 
 
 @contextmanager

@@ -4,8 +4,9 @@ import hashlib
 import re
 import secrets
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from slurm_plugin.model.errors import ClusterError
@@ -13,8 +14,12 @@ from slurm_plugin.model.profile import Finished, Sample, Source
 from slurm_plugin.profiles.kinds import key_of
 from slurm_plugin.slurm.gres import by_type, gpu_tres, parse_tres
 from slurm_plugin.slurm.runner import Runner
-from slurm_plugin.slurm.tag import read_tag
+from slurm_plugin.slurm.tag_fields import tag_in
 
+_SACCT = ("sacct", "--local", "--allusers", "--noheader")
+_SHOWS_RESTARTS = (24, 11)
+_IDS_PER_CALL = 2000
+_JOB_ID = re.compile(r"\d+(_\d+)?")
 _PROBES = "fairpack-profile-"  # they are cut short
 _OVERLAP_S = 300  # slurmdbd hears of an ending a little late
 _MIB_PER = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
@@ -33,61 +38,78 @@ class Row(NamedTuple):
     most_use: str = "TRESUsageInMax"
     mean_use: str = "TRESUsageInAve"
     admin_comment: str = "AdminComment"
+    extra: str = "Extra"  # empty without AccountingStoreFlags=job_extra
     work_dir: str = "WorkDir"
     name: str = "JobName"
     submit_line: str = "SubmitLine"
 
 
-def read_finished(runner: Runner, since_s: float, until_s: float) -> list[Finished]:
+def read_finished(
+    runner: Runner, since_s: float, until_s: float, release: tuple[int, int], spellings: Mapping[str, str]
+) -> list[Finished]:
     separator, now_s = f"~{secrets.token_hex(8)}~", time.time()
-    command = ["sacct", "--allusers", "--state=COMPLETED", "--noheader", "--parsable", "--noconvert"]
+    columns = Row() if release >= _SHOWS_RESTARTS else Row(restarts="NNodes")  # any column, as a stand-in
+    command = [*_SACCT, "--state=COMPLETED", "--parsable", "--noconvert"]
     command += [
         f"--starttime=now-{round(now_s - since_s) + _OVERLAP_S}",
         f"--endtime=now-{max(round(now_s - until_s), 0)}",
         f"--delimiter={separator}",
-        f"--format={','.join(Row())}",
+        f"--format={','.join(columns)}",
     ]
     cells, width = runner.read(command).split(separator), len(Row._fields)
-    try:
-        if cells.pop().strip() or len(cells) % width:
-            raise ValueError("it is cut short")
-        rows = [Row(cells[i].strip(), *cells[i + 1 : i + width]) for i in range(0, len(cells), width)]
-        return list(parse_finished(rows))
-    except ValueError as error:
-        raise ClusterError(f"sacct's output cannot be understood: {error}.") from None
+    if cells.pop().strip() or len(cells) % width:
+        raise ClusterError("sacct's output cannot be understood: it is cut short.")
+    rows = [Row(cells[i].strip(), *cells[i + 1 : i + width]) for i in range(0, len(cells), width)]
+    return list(
+        parse_finished(rows if release >= _SHOWS_RESTARTS else _with_restarts(runner, rows), spellings)
+    )
 
 
-def parse_finished(rows: Sequence[Row]) -> Iterator[Finished]:
+def _with_restarts(runner: Runner, rows: Sequence[Row]) -> list[Row]:
+    """Each run of a job has a record of its own, which is all that an older sacct shows of its restarts."""
+    job_ids = sorted({row.id for row in rows if _JOB_ID.fullmatch(row.id) and gpu_tres(row.tres)})
+    runs: Counter[str] = Counter()
+    for first in range(0, len(job_ids), _IDS_PER_CALL):
+        chosen = f"--jobs={','.join(job_ids[first : first + _IDS_PER_CALL])}"
+        command = [*_SACCT, "--parsable2", "--allocations", "--duplicates", chosen, "--format=JobID"]
+        runs.update(runner.read(command).split())
+    return [row._replace(restarts=str(runs[row.id] - 1)) for row in rows]
+
+
+def parse_finished(rows: Sequence[Row], spellings: Mapping[str, str]) -> Iterator[Finished]:
+    """A job whose record cannot be understood is no evidence, and is left out."""
     steps = defaultdict(list)
     for row in rows:
         steps[row.id.partition(".")[0]].append(row)
     for row in rows:
-        is_whole_job = (
-            re.fullmatch(r"\d+(_\d+)?", row.id) and row.state == "COMPLETED" and row.restarts == "0"
-        )
-        if not is_whole_job or row.name.startswith(_PROBES):
-            continue
-        held, seconds = by_type(gpu_tres(row.tres)), int(row.elapsed_s)
-        if len(held) != 1 or not seconds:
-            continue
-        ((gpu_type, gpus),), (array, is_task, _) = held.items(), row.id.partition("_")
-        # A submit line may hold a script, so only its hash is kept.
-        series = f"array {array}" if is_task else hashlib.sha256(row.submit_line.encode()).hexdigest()[:12]
-        peak_mem_mib, utilisation = _gpu_use(steps[row.id]) if gpus == 1 else (None, None)
-        sample = Sample(
-            gpu_type=gpu_type,
-            rate=1 / seconds,
-            gpus=gpus,
-            nodes=int(parse_tres(row.tres).get("node", 1)),
-            source=Source.HISTORY,
-            job=row.id,
-            series=series,
-            seconds=seconds,
-            peak_mem_mib=peak_mem_mib,
-            utilisation=utilisation,
-        )
-        profile = read_tag(row.admin_comment).directives.profile
-        yield Finished(key_of(row.account, row.user, profile, row.work_dir, row.name), sample)
+        is_whole_job = _JOB_ID.fullmatch(row.id) and row.state == "COMPLETED" and row.restarts == "0"
+        with suppress(ValueError, KeyError):
+            if is_whole_job and not row.name.startswith(_PROBES):
+                yield from _finished(row, steps[row.id], spellings)
+
+
+def _finished(row: Row, steps: Sequence[Row], spellings: Mapping[str, str]) -> Iterator[Finished]:
+    held, seconds = by_type(gpu_tres(row.tres, spellings)), int(row.elapsed_s)
+    if len(held) != 1 or not seconds:
+        return
+    ((gpu_type, gpus),), (array, is_task, _) = held.items(), row.id.partition("_")
+    # A submit line may hold a script, so only its hash is kept.
+    series = f"array {array}" if is_task else hashlib.sha256(row.submit_line.encode()).hexdigest()[:12]
+    peak_mem_mib, utilisation = _gpu_use(steps) if gpus == 1 else (None, None)
+    sample = Sample(
+        gpu_type=gpu_type,
+        rate=1 / seconds,
+        gpus=gpus,
+        nodes=int(parse_tres(row.tres).get("node", 1)),
+        source=Source.HISTORY,
+        job=row.id,
+        series=series,
+        seconds=seconds,
+        peak_mem_mib=peak_mem_mib,
+        utilisation=utilisation,
+    )
+    profile = tag_in(row.extra, row.admin_comment).directives.profile
+    yield Finished(key_of(row.account, row.user, profile, row.work_dir, row.name), sample)
 
 
 def _gpu_use(steps: Sequence[Row]) -> tuple[int | None, float | None]:

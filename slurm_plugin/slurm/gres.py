@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from slurm_plugin.slurm.values import UNSET
+
+Number = TypeVar("Number", int, float)
 
 _ENTRY = r"[^,()]+(?:\([^()]*\))*"
 _LIST = re.compile(rf"{_ENTRY}(?:,{_ENTRY})*")
@@ -88,12 +90,36 @@ def parse_tres(text: str) -> Mapping[str, str]:
     )
 
 
-def gpu_tres(text: str) -> dict[str, int]:
-    """The entries that count GPUs: gres/gpu and gres/gpu:TYPE, but not gres/gpumem."""
+def gpu_tres(text: str, spellings: Mapping[str, str] | None = None) -> dict[str, int]:
+    """The entries that count GPUs: gres/gpu and gres/gpu:TYPE, but not gres/gpumem.
+
+    Accounting prints a type in lower case. `spellings` has the nodes' own, by that.
+    """
+    found = {}
+    for name, value in parse_tres(text).items():
+        resource, colon, gpu_type = name.partition(":")
+        if resource == "gres/gpu":
+            spelt = (spellings or {}).get(gpu_type.lower(), gpu_type)
+            found[f"{resource}{colon}{spelt}"] = _parse_entry(f"gpu:{value}").amount
+    return found
+
+
+def tres_amounts(text: str) -> dict[str, float]:
+    """Every entry as a number, with memory in MiB."""
+
+    def amount(name: str, value: str) -> float:
+        number = value.rstrip("KMGTP")
+        power = " KMGTP".index(value[len(number) :] or " ")
+        return float(number) * 1024.0 ** (power - 2 if power and name == "mem" else power)
+
+    return {name.lower(): amount(name, value) for name, value in parse_tres(text).items()}
+
+
+def least(*limits: Mapping[str, Number]) -> dict[str, Number]:
     return {
-        name: _parse_entry(f"gpu:{value}").amount
-        for name, value in parse_tres(text).items()
-        if name.partition(":")[0] == "gres/gpu"
+        name: min(other.get(name, count) for other in limits)
+        for each in limits
+        for name, count in each.items()
     }
 
 

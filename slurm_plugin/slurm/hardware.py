@@ -6,7 +6,6 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.model.table import Table
-from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm.gres import parse_tres
 from slurm_plugin.slurm.layout import read_config, read_layout
 from slurm_plugin.slurm.publishing import table_of
@@ -21,7 +20,7 @@ def read_hardware(settings: Settings) -> Table:
         layout = read_layout(Reader(runner, config), config)
     except (KeyError, ValueError, TypeError) as error:
         raise ClusterError(f"Slurm's list of nodes cannot be understood: {error}.") from error
-    gpu_types = {name: describe(name) for name in layout.gpus_by_type}
+    gpu_types = {name: layout.describe(name, settings) for name in layout.gpus_by_type}
     nodes = tuple(layout.nodes.values())
     return table_of(Snapshot(time.time(), gpu_types, nodes, layout.partitions, {}, ()), settings)
 

@@ -23,7 +23,7 @@ GpusByNode = Mapping[str, Mapping[str, int]]
 
 def evident_gpus(row: Row, layout: Layout) -> GpusByNode | None:
     """None where the row leaves the split among nodes or types open, and only the job's details can tell."""
-    names, allocated = parse_hostlist(row.node_list), gpu_tres(row.tres)
+    names, allocated = parse_hostlist(row.node_list), gpu_tres(row.tres, layout.spellings)
     total, typed = allocated.get("gres/gpu", 0), by_type(allocated)
     if len(names) == 1 and total and sum(typed.values()) == total:
         return {names[0]: typed}
@@ -48,8 +48,11 @@ def detailed_gpus(details: Mapping[str, Any], layout: Layout) -> GpusByNode:
 
 
 def _allocation(details: Mapping[str, Any]) -> dict[str, tuple[Gres, ...]]:
-    resources = details.get("job_resources") or {"nodes": {"allocation": []}}
-    names = [node["name"] for node in resources["nodes"]["allocation"]]
+    resources = details.get("job_resources") or {}
+    if isinstance(nodes := resources.get("nodes"), dict):
+        names = [node["name"] for node in nodes["allocation"]]
+    else:  # Slurm 23.11
+        names = [node["nodename"] for node in resources.get("allocated_nodes", ())]
     return dict(zip(names, map(parse_gres, details.get("gres_detail", ())), strict=False))
 
 

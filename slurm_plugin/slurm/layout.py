@@ -1,20 +1,25 @@
 """The cluster's configuration, nodes and partitions."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from slurm_plugin.model.cluster import JobDefaults, Node, Partition
+from slurm_plugin.model.cluster import GpuType, JobDefaults, Node, Partition
+from slurm_plugin.model.settings import Settings
+from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm.gres import Gres, gpus_by_type, joined, parse_gres, parse_tres, shared_cards
-from slurm_plugin.slurm.reader import Reader, key_values
+from slurm_plugin.slurm.publishing import with_site_facts
+from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
 from slurm_plugin.slurm.sharing import free_shards
 from slurm_plugin.slurm.site import Config
-from slurm_plugin.slurm.values import UNSET, format_hostlist, json_number, parse_hostlist, parse_limit_s
+from slurm_plugin.slurm.type_lists import type_features
+from slurm_plugin.slurm.values import UNSET, format_hostlist, json_number, parse_limit_s, text_of
 
+_POWERED_DOWN = {"POWERED_DOWN", "POWERING_DOWN", "POWER_DOWN"}
 # Powered-down nodes are not here: Slurm wakes them for a job.
 _UNAVAILABLE = {
     "down": {"DOWN", "NOT_RESPONDING", "FUTURE", "ERROR", "INVALID_REG", "REBOOT_ISSUED"},
@@ -31,6 +36,7 @@ class PartitionRules(NamedTuple):
     deny_accounts: frozenset[str] = frozenset()
     allow_qos: frozenset[str] = frozenset()
     deny_qos: frozenset[str] = frozenset()
+    topology: str | None = None  # None for the default one
 
     def admit(self, lineage: Sequence[str], qos: str) -> bool:
         """`lineage` is an account and those above it."""
@@ -51,6 +57,7 @@ class Layout:
     partitions: Mapping[str, Partition]
     rules: Mapping[str, PartitionRules]
     cpu_nodes: tuple[Node, ...] = ()
+    node_count: int = 0  # with GPUs or without
 
     def nodes_in(self, partitions: Iterable[str]) -> frozenset[str]:
         known = (self.partitions[name] for name in partitions if name in self.partitions)
@@ -77,6 +84,37 @@ class Layout:
         counts = gpus_by_type(gres for resources in self.resources.values() for gres in resources)
         return {gpu_type: counts[gpu_type] for gpu_type in sorted(filter(None, counts))}
 
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """The GPU types by their lower case, in which accounting prints them."""
+        return {name.lower(): name for name in self.gpus_by_type}
+
+    @cached_property
+    def type_features(self) -> dict[str, str]:
+        types_by_node = {name: +gpus_by_type(resources) for name, resources in self.resources.items()}
+        return type_features(types_by_node, self.nodes_by_feature)
+
+    @cached_property
+    def gpu_partitions(self) -> tuple[str, ...]:
+        return tuple(
+            name for name, each in self.partitions.items() if not each.nodes.isdisjoint(self.resources)
+        )
+
+    def types_on(self, nodes: frozenset[str]) -> tuple[str, ...]:
+        return tuple(name for name, holders in self._nodes_by_type.items() if not holders.isdisjoint(nodes))
+
+    @cached_property
+    def _nodes_by_type(self) -> dict[str, frozenset[str]]:
+        nodes = self.nodes.values()
+        return {
+            name: frozenset(node.name for node in nodes if name in node.gpus) for name in self.gpus_by_type
+        }
+
+    def describe(self, gpu_type: str, settings: Settings) -> GpuType:
+        return replace(
+            with_site_facts(describe(gpu_type), settings), feature=self.type_features.get(gpu_type)
+        )
+
 
 def read_config(runner: Runner) -> Config:
     values: dict[str, str] = {}
@@ -97,31 +135,8 @@ def read_layout(reader: Reader, config: Config, *, with_cpu_nodes: bool = False)
     return replace(layout, cpu_nodes=tuple(map(_node, others)))
 
 
-def read_racks(runner: Runner, config: Config) -> dict[str, str]:
-    """By node, its leaf switch or its block. Of several, the first."""
-    if not has_topology(config):
-        return {}
-    racks: dict[str, str] = {}
-    for line in key_values(runner.read(["scontrol", "show", "topology"])):
-        if rack := (line.get("SwitchName") if line.get("Level") == "0" else line.get("BlockName")):
-            for name in parse_hostlist(line.get("Nodes", "")):
-                racks.setdefault(name, rack)
-    return racks
-
-
 def has_topology(config: Config) -> bool:
     return config["TopologyPlugin"].removeprefix("topology/") in ("tree", "block")
-
-
-def read_reserved_from_s(runner: Runner, now_s: float) -> dict[str, float]:
-    """By node, the start of its next reservation. One for only some cores leaves the GPUs in use."""
-    starts_s: dict[str, float] = {}
-    for record in runner.read_json(["scontrol", "--json", "show", "reservations"], "reservations"):
-        start_s = json_number(record, "start_time") or 0
-        if start_s > now_s and not record.get("core_specializations"):
-            for name in parse_hostlist(record["node_list"]):
-                starts_s[name] = min(start_s, starts_s.get(name, start_s))
-    return starts_s
 
 
 def parse_layout(
@@ -143,6 +158,7 @@ def parse_layout(
             for name, line in partitions.items()
         },
         rules={name: _rules(line) for name, line in partitions.items()},
+        node_count=len(node_records),
     )
 
 
@@ -177,7 +193,19 @@ def _node(record: Mapping[str, Any]) -> Node:
         sockets=number("sockets") or 1,
         shards_per_gpu=shards_per_gpu,
         free_shards=free,
+        is_powered_down=not _POWERED_DOWN.isdisjoint(record["state"]),
+        other_gres=_other_gres(parse_gres(record["gres"])),
     )
+
+
+def _other_gres(resources: Iterable[Gres]) -> dict[str, int]:
+    amounts: Counter[str] = Counter()
+    for gres in resources:
+        if gres.name != "gpu":
+            amounts.update(
+                dict.fromkeys({gres.name, f"{gres.name}:{gres.type or ''}".rstrip(":")}, gres.amount)
+            )
+    return dict(sorted(amounts.items()))
 
 
 def _partition(
@@ -191,7 +219,15 @@ def _partition(
         max_time_s=parse_limit_s(line["MaxTime"]),
         has_untyped_gpus=not untyped.isdisjoint(nodes),
         defaults=_defaults(line, config),
+        priority_tier=int(line.get("PriorityTier", 1)),
+        priority_job_factor=int(line.get("PriorityJobFactor", 1)),
+        is_preemptable=_preempts(line.get("PreemptMode") or config["PreemptMode"]),
+        is_restricted=bool(_names(line, "AllowAccounts") or _names(line, "AllowGroups")),
     )
+
+
+def _preempts(preempt_mode: str) -> bool:
+    return not {"CANCEL", "REQUEUE", "SUSPEND"}.isdisjoint(preempt_mode.upper().split(","))
 
 
 def _defaults(line: Mapping[str, str], config: Config) -> JobDefaults:
@@ -206,9 +242,15 @@ def _defaults(line: Mapping[str, str], config: Config) -> JobDefaults:
 
 
 def _rules(line: Mapping[str, str]) -> PartitionRules:
-    def names(key: str) -> frozenset[str]:
-        return frozenset(line.get(key, "").split(",")) - UNSET - {"ALL"}
-
     return PartitionRules(
-        next(iter(names("QoS")), None), *map(names, ("AllowAccounts", "DenyAccounts", "AllowQos", "DenyQos"))
+        qos=text_of(line.get("QoS", "")) or None,
+        allow_accounts=_names(line, "AllowAccounts"),
+        deny_accounts=_names(line, "DenyAccounts"),
+        allow_qos=_names(line, "AllowQos"),
+        deny_qos=_names(line, "DenyQos"),
+        topology=text_of(line.get("Topology", "")) or None,
     )
+
+
+def _names(line: Mapping[str, str], key: str) -> frozenset[str]:
+    return frozenset(line.get(key, "").split(",")) - UNSET - {"ALL"}

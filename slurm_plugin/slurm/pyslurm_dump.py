@@ -28,6 +28,10 @@ def partitions(pyslurm: Any) -> Iterator[dict[str, str]]:
             "DefMemPerCPU": _text(partition.default_memory_per_cpu),
             "DefMemPerNode": _text(partition.default_memory_per_node),
             "QoS": _text(partition.qos),
+            "PriorityTier": str(partition.priority_tier or 0),
+            "PriorityJobFactor": str(partition.priority_job_factor or 0),
+            "PreemptMode": partition.preempt_mode or "",
+            "AllowGroups": ",".join(partition.allowed_groups),
             "AllowAccounts": ",".join(partition.allowed_accounts),
             "DenyAccounts": ",".join(partition.denied_accounts),  # ALL, where none is denied
             "AllowQos": ",".join(partition.allowed_qos),
@@ -84,7 +88,6 @@ def _row(job: Any) -> dict[str, str]:
         "node_list": job.allocated_nodes or "",
         "required_nodes": job.required_nodes or "",
         "excluded_nodes": job.excluded_nodes or "",
-        "constraint": ",".join(job.constraints),
         "switches": str(job.required_switches or 0),
         "requeue": str(int(job.is_requeueable)),
         "restarts": str(job.requeue_count),

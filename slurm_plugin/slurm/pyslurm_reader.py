@@ -16,6 +16,7 @@ from slurm_plugin.slurm.site import Config
 # pyslurm drops most forms of a GPU request, task 0 and `singleton`, and fills in the patterns of log names.
 _JOB_GAPS = (*squeue.GRES_FIELDS.values(), "cpus_per_gpu", "mib_per_gpu", "gpu_frequency")
 _JOB_GAPS += ("dependency", "stdout", "stderr", "sharing")  # the last differs by release
+_JOB_GAPS += ("constraint", "prefer", "comment", "tasks_per_node")  # to be compared letter for letter
 # Read from both. Where they differ, the job changed in between, and its two halves do not belong together.
 _WITNESSES = ("state", "restarts", "partitions", "nodes", "admin_comment")
 _OTHERWISE = 'or set cycle.reader = "commands".'
@@ -32,7 +33,14 @@ class PyslurmReader(Reader):
     def nodes(self) -> list[dict[str, Any]]:
         """pyslurm does not say which GPUs are in use, and drops a resource whose count has a unit."""
         nodes = self._dump("nodes")
-        listing = ["sinfo", "--all", "--Node", "--noheader", "--Format=NodeList:0|,Gres:0|,GresUsed:0"]
+        listing = [
+            "sinfo",
+            "--all",
+            "--local",
+            "--Node",
+            "--noheader",
+            "--Format=NodeList:0|,Gres:0|,GresUsed:0",
+        ]
         lines = (line.split("|") for line in self._runner.read(listing).splitlines())
         gaps = {name: {"gres": gres, "gres_used": used} for name, gres, used in lines}
         if any(node["name"] not in gaps for node in nodes):  # sinfo shows no node that is in no partition

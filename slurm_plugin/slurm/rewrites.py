@@ -14,17 +14,17 @@ from slurm_plugin.model.job import ANYWHERE, Job, Place, Seat, Steering
 from slurm_plugin.slurm.gres import joined, parse_gres, retyped, split_off
 from slurm_plugin.slurm.squeue import GRES_FIELDS, Row
 from slurm_plugin.slurm.tag import NO_TAG, Tag
-from slurm_plugin.slurm.values import format_hostlist, parse_hostlist, parse_moment_s
+from slurm_plugin.slurm.values import count_hosts, format_hostlist, parse_hostlist, parse_moment_s
 
 Fields = dict[str, str]  # by the names that scontrol takes
 
 
-def as_asked(row: Row, tag: Tag, now_s: float) -> tuple[Row, Place, Seat | None]:
+def as_asked(row: Row, tag: Tag, now_s: float, node_count: int) -> tuple[Row, Place, Seat | None]:
     """The row as its owner would have it, and what fairpack has put in its place."""
     if not (tag.shards or tag.only_nodes is not None or tag.max_nodes or tag.deferred_until_s):
         return row, ANYWHERE, None
     row, seat = _without_seat(row, tag)
-    row, only_nodes = _without_node_lists(row, tag)
+    row, only_nodes = _without_node_lists(row, tag, node_count)
     is_pending = row.state == "PENDING"
     # Once it has started, squeue shows the nodes that it got.
     is_narrowed = bool(tag.max_nodes) and (not is_pending or int(row.max_nodes) == tag.max_nodes)
@@ -46,8 +46,9 @@ def _without_seat(row: Row, tag: Tag) -> tuple[Row, Seat | None]:
     return row, Seat(tag.shards, tag.partner, tag.strategy)
 
 
-def _without_node_lists(row: Row, tag: Tag) -> tuple[Row, frozenset[str] | None]:
-    if tag.only_nodes is None:
+def _without_node_lists(row: Row, tag: Tag, node_count: int) -> tuple[Row, frozenset[str] | None]:
+    # A forged list could be long enough to fill the memory. A true one may name nodes that are now gone.
+    if tag.only_nodes is None or count_hosts(tag.only_nodes) > 2 * node_count:
         return row, None
     asked = {}
     if _checksum(row.excluded_nodes) == tag.gave_excluded_crc:

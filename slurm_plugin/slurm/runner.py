@@ -19,21 +19,25 @@ _NO_ANSWER = ("Unable to contact", "timed out", "Connection refused", "Zero Byte
 class Runner:
     def __init__(self, settings: Settings, timeout_s: int | None = None) -> None:
         self._folder = settings.paths.slurm_bin
-        self._timeout_s = timeout_s or settings.cycle.command_timeout_s
+        self.timeout_s = timeout_s or settings.cycle.command_timeout_s
         self._chosen_conf = {"SLURM_CONF": str(path)} if (path := settings.paths.slurm_conf) else {}
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self._environment = inherited | _FIXED | self._chosen_conf
 
     def read(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        return _text(self._output(command, variables))
+
+    def _output(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> bytes:
         """Slurm's commands may report an error and still exit with 0, so what they print may be partial."""
         result = self._run(command, {**self._environment, **(variables or {})})
         if result.returncode or any(map(_is_error, _text(result.stderr).splitlines())):
             raise _failure(command, result)
-        return _text(result.stdout)
+        return result.stdout
 
     def read_json(self, command: Sequence[str], key: str) -> list[dict[str, Any]]:
+        """Bytes that are not UTF-8 are kept as surrogates, so that they can be written back."""
         try:
-            reply = json.loads(self.read(command), strict=False)
+            reply = json.loads(self._output(command).decode(errors="surrogateescape"), strict=False)
             errors, records = reply.get("errors"), reply[key]
         except (ValueError, KeyError, AttributeError):
             raise ClusterError(f"`{_brief(command)}` did not print a list of {key} in JSON.") from None
@@ -46,6 +50,14 @@ class Runner:
         if result.returncode:
             raise _failure(command, result)
 
+    def attempt(self, command: Sequence[str], lines: str = "") -> str:
+        """A write of which parts may fail, with these lines as its input. Gives its complaints, if any."""
+        result = self._run(command, self._environment, lines)
+        complaints = _text(result.stderr)
+        if any(words in complaints for words in _NO_ANSWER):
+            raise _failure(command, result)
+        return (complaints or f"exit status {result.returncode}") if result.returncode else ""
+
     def run_as_user(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
         """In this environment, which sbatch passes on. Only the exit status says whether it failed."""
         result = self._run(command, {**environment, **self._chosen_conf})
@@ -54,20 +66,20 @@ class Runner:
         return _text(result.stdout)
 
     def _run(
-        self, command: Sequence[str], environment: Mapping[str, str]
+        self, command: Sequence[str], environment: Mapping[str, str], lines: str = ""
     ) -> subprocess.CompletedProcess[bytes]:
         program = str(self._folder / command[0]) if self._folder else command[0]
         try:
             return subprocess.run(
                 [program, *command[1:]],
-                stdin=subprocess.DEVNULL,
+                input=lines.encode(),
                 capture_output=True,
                 env=environment,
-                timeout=self._timeout_s,
+                timeout=self.timeout_s,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise NoAnswerError(f"`{_brief(command)}` did not answer within {self._timeout_s} s.") from None
+            raise NoAnswerError(f"`{_brief(command)}` did not answer within {self.timeout_s} s.") from None
         except OSError as error:
             raise ClusterError(
                 f"Cannot run {program}: {error.strerror}. Set paths.slurm_bin to where Slurm's commands are."
@@ -83,11 +95,11 @@ def _text(output: bytes) -> str:
 
 
 def _brief(command: Sequence[str]) -> str:
-    text = shlex.join(command)
+    text = shlex.join(command).encode(errors="replace").decode()
     return text if len(text) <= 100 else text[:97] + "..."
 
 
 def _failure(command: Sequence[str], result: subprocess.CompletedProcess[bytes]) -> ClusterError:
-    said = " ".join(_text(result.stderr.strip() or result.stdout).split())[:400]
+    said = " ".join(_text(result.stderr.strip() or result.stdout).split())
     error = NoAnswerError if any(words in said for words in _NO_ANSWER) else ClusterError
-    return error(f"`{_brief(command)}` failed: {said or f'exit status {result.returncode}'}")
+    return error(f"`{_brief(command)}` failed: {said[:400] or f'exit status {result.returncode}'}")

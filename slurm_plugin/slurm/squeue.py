@@ -15,6 +15,8 @@ from slurm_plugin.slurm.values import UNSET
 
 _IDS_PER_CALL = 5000  # one argument may be 128 kB long
 _ID_FIELDS = ("number", "array", "task")
+_DETAILS_PER_CALL = 1000  # squeue takes 150 MB for so many
+_SHOWS_EXCLUDED_NODES = (24, 11)
 _SHOWS_EXCLUSIVE = (26, 5)
 
 # The fields that can ask for GPUs: scontrol's names, and a row's.
@@ -48,6 +50,7 @@ class Row(NamedTuple):
     cpus: str = "NumCPUs"
     memory: str = "MinMemory"
     tasks: str = "NumTasks"
+    tasks_per_node: str = "NTPerNode"
     sockets: str = "Sockets"
     sharing: str = "OverSubscribe"  # or Exclusive: see takes_whole_nodes
     per_node: str = "tres-per-node"
@@ -62,6 +65,7 @@ class Row(NamedTuple):
     required_nodes: str = "ReqNodes"
     excluded_nodes: str = "ExcNodes"
     constraint: str = "Feature"
+    prefer: str = "Prefer"
     switches: str = "ReqSwitch"
     dependency: str = "Dependency"
     requeue: str = "Requeue"
@@ -77,6 +81,7 @@ class Row(NamedTuple):
     stderr: str = "StdErr"
     work_dir: str = "WorkDir"
     admin_comment: str = "admin_comment"
+    comment: str = "Comment"
     name: str = "Name"
 
     @property
@@ -107,23 +112,43 @@ def read_records(
 ) -> list[Record]:
     """Every job that has not ended, or only these and the rest of their arrays. Other fields are empty."""
     separator = f"~{secrets.token_hex(8)}~"
-    # Without --array, squeue folds an edited task back into its array and shows the array's request for it.
-    command = ["squeue", "--all", "--array", "--noheader", "--noconvert", "--sort=i"]
+    command = ["squeue", "--all", "--local", "--noheader", "--noconvert", "--sort=i"]
     numbers = sorted({job_id.partition("_")[0] for job_id in job_ids or ()})
     if 0 < len(numbers) <= _IDS_PER_CALL:
         command.append(f"--jobs={','.join(numbers)}")
-    fields = tuple(dict.fromkeys([*_ID_FIELDS, *fields]))
+    lacks_excluded = release < _SHOWS_EXCLUDED_NODES and "excluded_nodes" in fields
+    fields = [
+        name
+        for name in dict.fromkeys([*_ID_FIELDS, *fields])
+        if not (lacks_excluded and name == "excluded_nodes")
+    ]
     names = Row(sharing="Exclusive") if release >= _SHOWS_EXCLUSIVE else Row()
     columns = ",".join(f"{getattr(names, field)}:0{separator}" for field in fields)
     # Unlike a command line, the environment is hidden from other users.
     # Without TZ, the C library looks at /etc/localtime again for every time that it prints.
     variables = {"SQUEUE_FORMAT2": columns, "TZ": "UTC0"}
     try:
-        return parse_records(runner.read(command, variables), separator, fields)
+        # Without --array, squeue folds an edited task back into its array and shows the array's request.
+        command.append("--array")
+        records = parse_records(runner.read(command, variables), separator, fields)
+        return _with_excluded_nodes(runner, command, separator, records) if lacks_excluded else records
     except ClusterError as error:
         if len(numbers) == 1 and "Invalid job id" in str(error):
             return []
         raise
+
+
+def _with_excluded_nodes(
+    runner: Runner, command: list[str], separator: str, records: list[Record]
+) -> list[Record]:
+    """Only the short form of the format has them. A job that has ended in between is left out."""
+    cells = runner.read(command, {"SQUEUE_FORMAT": f"%A{separator}%x{separator}"}).split(separator)
+    excluded = dict(zip(map(str.strip, cells[::2]), cells[1::2], strict=False))
+    return [
+        Record(row._replace(excluded_nodes=excluded[row.number]), further_tasks)
+        for row, further_tasks in records
+        if row.number in excluded
+    ]
 
 
 def parse_records(text: str, separator: str, fields: Sequence[str] = Row._fields) -> list[Record]:
@@ -143,10 +168,13 @@ def parse_records(text: str, separator: str, fields: Sequence[str] = Row._fields
     return list(records.values())
 
 
-def read_details(runner: Runner, job_ids: Collection[str]) -> dict[int, Mapping[str, Any]]:
+def read_details(runner: Runner, job_ids: Collection[str]) -> dict[str, Mapping[str, Any]]:
     """The JSON records of a few jobs, by number, for what the text form lacks."""
-    if not job_ids:
-        return {}
-    # Given one id, squeue fails if that job is gone.
-    chosen = [f"--jobs={','.join([*job_ids, min(job_ids)])}"] if len(job_ids) <= _IDS_PER_CALL else []
-    return {job["job_id"]: job for job in runner.read_json(["squeue", "--all", "--json", *chosen], "jobs")}
+    ids = sorted(job_ids)
+    found: dict[str, Mapping[str, Any]] = {}
+    for first in range(0, len(ids), _DETAILS_PER_CALL):
+        # Given one id, squeue fails if that job is gone.
+        chosen = ",".join([*ids[first : first + _DETAILS_PER_CALL], ids[first]])
+        records = runner.read_json(["squeue", "--all", "--local", "--json", f"--jobs={chosen}"], "jobs")
+        found |= {str(record["job_id"]): record for record in records}
+    return found

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 
 UNSET = frozenset({"", "N/A", "(null)"})
 MAX_HOSTS = 200_000
@@ -14,8 +15,15 @@ MAX_HOSTS = 200_000
 _NO_LIMIT = UNSET | {"UNLIMITED", "INFINITE", "NOT_SET", "NONE", "Partition_Limit", "INVALID"}
 _DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", re.ASCII)
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)", re.ASCII)
-_RANGE = re.compile(r"(\d{1,20})(?:-(\d{1,20}))?")
-_HOSTLIST = re.compile(r"[\w.,\[\]-]+", re.ASCII)
+_RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
+_BRACKET = re.compile(r"\[(.*?)\]")
+_RANGES = r"\d{1,18}(?:-\d{1,18})?(?:,\d{1,18}(?:-\d{1,18})?)*"
+_NAME = re.compile(rf"(?:[\w.-]|\[{_RANGES}\])+", re.ASCII)
+_HOSTLIST = re.compile(rf"{_NAME.pattern}(?:,{_NAME.pattern})*", re.ASCII)
+
+
+def text_of(cell: str) -> str:
+    return "" if cell in UNSET else cell
 
 
 @lru_cache(maxsize=4096)
@@ -66,22 +74,34 @@ def format_hostlist(names: frozenset[str]) -> str:
 
 @lru_cache(maxsize=8192)
 def parse_hostlist(text: str) -> tuple[str, ...]:
+    """ClusterShell refuses a range that outgrows its padding, as in `gpu[01-112]`, which Slurm prints."""
     if text in UNSET:
         return ()
-    try:
-        # ClusterShell's operators and groups are not Slurm's.
-        if _HOSTLIST.fullmatch(text) and _count_hosts(text) <= MAX_HOSTS:
-            return tuple(NodeSet(text, resolver=RESOLVER_NOGROUP))
-    except NodeSetException:
-        pass
-    raise ValueError(f"{text[:200]!r} is not a list of up to {MAX_HOSTS:,} nodes")
+    if count_hosts(text) > MAX_HOSTS:
+        raise ValueError(f"{text[:200]!r} is not a list of up to {MAX_HOSTS:,} nodes")
+    names = ("".join(parts) for name in _NAME.findall(text) for parts in product(*_choices(name)))
+    return tuple(dict.fromkeys(names))
 
 
-def _count_hosts(hostlist: str) -> int:
+def count_hosts(text: str) -> int:
     """Without spelling them out, which for `n[1-999999999]` would take all the memory."""
+    if not _HOSTLIST.fullmatch(text):
+        raise ValueError(f"{text[:200]!r} is not a list of nodes")
 
     def size(ranges: str) -> int:
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))
+        return sum(span.stop - span.start for span, _ in _ranges(ranges))
 
-    names = re.findall(r"(?:[^,\[]|\[[^\[\]]*\])+", hostlist)
-    return sum(math.prod(map(size, re.findall(r"\[(.*?)\]", name))) for name in names)
+    return sum(math.prod(map(size, _BRACKET.findall(name))) for name in _NAME.findall(text))
+
+
+def _choices(name: str) -> Iterator[list[str]]:
+    for index, part in enumerate(_BRACKET.split(name)):
+        yield [f"{n:0{width}}" for span, width in _ranges(part) for n in span] if index % 2 else [part]
+
+
+def _ranges(text: str) -> Iterator[tuple[range, int]]:
+    """Each with its padding, which is that of its first number."""
+    for first, last in _RANGE.findall(text):
+        if not (span := range(int(first), int(last or first) + 1)):
+            raise ValueError(f"{first}-{last} is not a range of nodes")
+        yield span, len(first)

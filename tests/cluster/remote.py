@@ -18,8 +18,8 @@ class Remote(SlurmCluster):
         docker_variables = [
             f"{key}={value}" for key, value in os.environ.items() if key.startswith("DOCKER_")
         ]
-        docker = shlex.join(["env", *docker_variables, "docker", "exec", "--user", ADMIN])
-        for command in ("sacct", "sacctmgr", "scancel", "scontrol", "sinfo", "squeue"):
+        docker = shlex.join(["env", *docker_variables, "docker", "exec", "--interactive", "--user", ADMIN])
+        for command in ("sacct", "sacctmgr", "scancel", "scontrol", "sinfo", "sprio", "squeue"):
             shim = folder / command
             passed = "$(compgen -e | grep '^S[A-Z]*_' | sed 's/^/--env=/')"
             shim.write_text(f'#!/bin/bash\nexec {docker} {passed} {cluster.name}-head {command} "$@"\n')
