@@ -10,15 +10,9 @@ if not loaded then
 end
 
 function slurm_job_submit(job_desc, part_list, submit_uid)
-    if loaded then
-        fairpack.submit(job_desc, part_list, TABLE)
-    end
-    return slurm.SUCCESS
+    return loaded and fairpack.submit(job_desc, part_list, TABLE) or slurm.SUCCESS
 end
 
 function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)
-    if loaded then
-        fairpack.modify(job_desc, job_rec, part_list, TABLE)
-    end
-    return slurm.SUCCESS
+    return loaded and fairpack.modify(job_desc, job_rec, part_list, TABLE, modify_uid) or slurm.SUCCESS
 end

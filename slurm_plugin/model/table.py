@@ -4,12 +4,16 @@ Its text form has one record on a line: a kind, a name, then `key=value` words. 
 readers skip kinds and keys that they do not know. Partitions come last, each followed by its shapes.
 lua/fairpack/published.lua is the other reader.
 
+The deadline is written as `steers_until_s`, beside `expires_s=0`. An earlier release's plugin, which pins
+jobs, reads only the second, and so stays out of the way until it is replaced.
+
 The wrapper imports this module on a submission, so it uses only light parts of the standard library.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from slurm_plugin.model.cluster import GpuType, JobDefaults
 from slurm_plugin.model.errors import FairpackError
@@ -20,7 +24,7 @@ HEADER = "fairpack-table 1"
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """Usable nodes of a partition that are alike. A node with two GPU types is in two shapes."""
+    """Nodes of a partition that are alike. A node with two GPU types is in two shapes."""
 
     gpu_type: str
     gpus: int  # on each node
@@ -30,22 +34,35 @@ class Shape:
     sockets: int = 1
     features: tuple[str, ...] = ()
     free_gpus: tuple[int, ...] = ()  # for each node that has any
+    other_gres: tuple[tuple[str, int], ...] = ()
+    hosts: str = field(default="", compare=False)  # a Slurm host list
 
 
 @dataclass(frozen=True, slots=True)
 class PartitionEntry:
     name: str
     types: tuple[str, ...]  # those of drained and reserved nodes too
-    shapes: tuple[Shape, ...] = ()
+    shapes: tuple[Shape, ...] = ()  # of the nodes that are usable now
     is_default: bool = False
     max_time_s: int | None = None
     has_untyped_gpus: bool = False
     defaults: JobDefaults = field(default_factory=JobDefaults)
+    unavailable: tuple[Shape, ...] = ()  # of the others, which Slurm lets a job wait for
+    nodes: int = 0  # with those that have no GPUs
+    powered_down_types: tuple[str, ...] = ()
+
+
+class Preemptors(NamedTuple):
+    """Those that may preempt the same jobs. Names are of partitions or QoS, as `Table.preempt_type` says."""
+
+    names: tuple[str, ...]
+    victims: tuple[str, ...]
+    contested: tuple[tuple[str, str], ...] = ()  # each partition and type where a victim runs or waits
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    expires_s: int
+    expires_s: int  # when the plugin stops steering. It keeps jobs' needs by an expired table too
     types: Mapping[str, GpuType]
     partitions: Mapping[str, PartitionEntry]
     profiles: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -58,15 +75,23 @@ class Table:
     share_qos: tuple[str, ...] = ()
     defers_loads: bool = False  # a job with a `load=` line waits for a cycle to place it
     defers_spread_cost: float | None = None  # as does one whose `spread-cost=` is at least this
+    made_s: int = 0
+    order_budget: int = 0  # how many jobs may get a list that is only an order
+    parses_extra: bool = False
+    controller_uids: tuple[int, ...] = ()  # beside root, those whose edits may carry a tag
+    limited_types: tuple[str, ...] = ()  # slurm/limit_table.py says for whom
+    preempt_type: str | None = None
+    preemptors: tuple[Preemptors, ...] = ()
 
     def to_text(self) -> str:
         return "\n".join([HEADER, *self._records(), "end"]) + "\n"
 
     def _records(self) -> Iterator[str]:
-        yield _record(
+        yield record_line(
             "cluster",
             "-",
-            expires_s=self.expires_s,
+            expires_s=0,
+            steers_until_s=self.expires_s,
             denying_qos=self.denying_qos,
             needs_every_partition=self.needs_every_partition,
             movable_partitions=self.movable_partitions,
@@ -76,25 +101,28 @@ class Table:
             share_qos=self.share_qos,
             defers_loads=self.defers_loads,
             defers_spread_cost=self.defers_spread_cost,
+            made_s=self.made_s,
+            order_budget=self.order_budget,
+            parses_extra=self.parses_extra,
+            controller_uids=self.controller_uids,
+            limited_types=self.limited_types,
+            preempt_type=self.preempt_type,
         )
+        for group in self.preemptors:
+            yield record_line("preemptors", "-", **group._asdict())
         for kind in self.types.values():
-            yield _record(
-                "type", kind.name, speed=kind.speed, memory_mib=kind.memory_mib, is_slice=kind.is_slice
+            yield record_line(
+                "type",
+                kind.name,
+                speed=kind.speed,
+                memory_mib=kind.memory_mib,
+                is_slice=kind.is_slice,
+                feature=kind.feature,
             )
         for name, speeds in self.profiles.items():
-            yield _record("profile", name, types=tuple(speeds), speeds=tuple(speeds.values()))
+            yield record_line("profile", name, types=tuple(speeds), speeds=tuple(speeds.values()))
         for entry in self.partitions.values():
-            yield _record(
-                "partition",
-                entry.name,
-                types=entry.types,
-                is_default=entry.is_default,
-                max_time_s=entry.max_time_s,
-                has_untyped_gpus=entry.has_untyped_gpus,
-                **entry.defaults._asdict(),
-            )
-            for shape in entry.shapes:
-                yield _record("shape", entry.name, **{key: getattr(shape, key) for key in Shape.__slots__})
+            yield from _partition_records(entry)
 
     @classmethod
     def from_text(cls, text: str) -> "Table":
@@ -109,14 +137,36 @@ class Table:
             raise FairpackError(f"The published table is damaged: {error!r}.") from None
 
 
-def _record(kind: str, name: str, **values: object) -> str:
-    words = (f"{key}={_text(value)}" for key, value in values.items() if value not in (None, ()))
+def expired(text: bytes) -> bytes:
+    """The same table, of this release or an earlier one, with its deadline in the past."""
+    return re.sub(rb" (expires_s|steers_until_s)=\d+", rb" \1=0", text)
+
+
+def _partition_records(entry: PartitionEntry) -> Iterator[str]:
+    yield record_line(
+        "partition",
+        entry.name,
+        types=entry.types,
+        is_default=entry.is_default,
+        max_time_s=entry.max_time_s,
+        has_untyped_gpus=entry.has_untyped_gpus,
+        nodes=entry.nodes,
+        powered_down_types=entry.powered_down_types,
+        **entry.defaults._asdict(),
+    )
+    for kind, shapes in (("shape", entry.shapes), ("unavailable", entry.unavailable)):
+        for shape in shapes:
+            yield record_line(kind, entry.name, **{key: getattr(shape, key) for key in Shape.__slots__})
+
+
+def record_line(kind: str, name: str, **values: object) -> str:
+    words = (f"{key}={_text(value)}" for key, value in values.items() if value not in (None, (), ""))
     return " ".join([kind, quote(name), *words])
 
 
-def _text(value: object) -> str:
+def _text(value: object, separator: str = ",") -> str:
     if isinstance(value, tuple):
-        return ",".join(map(_text, value))
+        return separator.join(_text(item, ":") for item in value)
     return str(int(value)) if isinstance(value, bool) else quote(str(value))
 
 
@@ -138,6 +188,13 @@ class _Record:
     def items(self, key: str) -> tuple[str, ...]:
         return tuple(unquote(item) for item in self.values.get(key, "").split(",") if item)
 
+    def text(self, key: str) -> str | None:
+        return unquote(self.values[key]) if key in self.values else None
+
+    def pairs(self, key: str) -> tuple[tuple[str, str], ...]:
+        split = (item.split(":") for item in self.values.get(key, "").split(",") if item)
+        return tuple((unquote(first), unquote(second)) for first, second in split)
+
 
 def _table(records: Iterable[_Record]) -> Table:
     by_kind: dict[str, list[_Record]] = {}
@@ -147,9 +204,12 @@ def _table(records: Iterable[_Record]) -> Table:
     for record in by_kind.get("shape", ()):
         entry = partitions[record.name]
         partitions[record.name] = replace(entry, shapes=(*entry.shapes, _shape(record)))
+    for record in by_kind.get("unavailable", ()):
+        entry = partitions[record.name]
+        partitions[record.name] = replace(entry, unavailable=(*entry.unavailable, _shape(record)))
     [cluster] = by_kind["cluster"]
     return Table(
-        expires_s=int(cluster.values["expires_s"]),
+        expires_s=cluster.number("steers_until_s") or 0,
         types={record.name: _gpu_type(record) for record in by_kind.get("type", ())},
         partitions=partitions,
         profiles={
@@ -165,11 +225,27 @@ def _table(records: Iterable[_Record]) -> Table:
         share_qos=cluster.items("share_qos"),
         defers_loads=cluster.flag("defers_loads"),
         defers_spread_cost=cluster.amount("defers_spread_cost"),
+        made_s=cluster.number("made_s") or 0,
+        order_budget=cluster.number("order_budget") or 0,
+        parses_extra=cluster.flag("parses_extra"),
+        controller_uids=tuple(map(int, cluster.items("controller_uids"))),
+        limited_types=cluster.items("limited_types"),
+        preempt_type=cluster.text("preempt_type"),
+        preemptors=tuple(
+            Preemptors(record.items("names"), record.items("victims"), record.pairs("contested"))
+            for record in by_kind.get("preemptors", ())
+        ),
     )
 
 
 def _gpu_type(record: _Record) -> GpuType:
-    return GpuType(record.name, record.amount("speed"), record.number("memory_mib"), record.flag("is_slice"))
+    return GpuType(
+        record.name,
+        record.amount("speed"),
+        record.number("memory_mib"),
+        record.flag("is_slice"),
+        record.text("feature"),
+    )
 
 
 def _partition(record: _Record) -> PartitionEntry:
@@ -180,6 +256,8 @@ def _partition(record: _Record) -> PartitionEntry:
         max_time_s=record.number("max_time_s"),
         has_untyped_gpus=record.flag("has_untyped_gpus"),
         defaults=JobDefaults(*(record.number(key) or 0 for key in JobDefaults._fields)),
+        nodes=record.number("nodes") or 0,
+        powered_down_types=record.items("powered_down_types"),
     )
 
 
@@ -188,5 +266,7 @@ def _shape(record: _Record) -> Shape:
         gpu_type=unquote(record.values["gpu_type"]),
         features=record.items("features"),
         free_gpus=tuple(map(int, record.items("free_gpus"))),
+        other_gres=tuple((name, int(amount)) for name, amount in record.pairs("other_gres")),
+        hosts=record.text("hosts") or "",
         **{key: int(record.values[key]) for key in ("gpus", "nodes", "cpus", "memory_mib", "sockets")},
     )

@@ -1,11 +1,17 @@
 """What the plugin and the wrapper need to know of a snapshot."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from slurm_plugin.model.cluster import NO_CREDITS, GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.job import State
+from slurm_plugin.model.preemption import Claim, Preemption
 from slurm_plugin.model.settings import GpuTypeFacts, Settings
-from slurm_plugin.model.table import PartitionEntry, Shape, Table
+from slurm_plugin.model.table import PartitionEntry, Preemptors, Shape, Table
+from slurm_plugin.slurm.values import format_hostlist
+
+_RATIONED_ORDER_BUDGET = 24
 
 
 def table_of(snapshot: Snapshot, settings: Settings) -> Table:
@@ -26,6 +32,11 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         share_qos=settings.packing.qos if packs else (),
         defers_loads=enable.credits and enable.gres_edits and any(n.credits != NO_CREDITS for n in nodes),
         defers_spread_cost=settings.consolidation.least_spread_cost if enable.can_consolidate else None,
+        made_s=int(snapshot.now_s),
+        order_budget=_order_budget(snapshot),
+        parses_extra=snapshot.parses_extra,
+        preempt_type=snapshot.preempt_type,
+        preemptors=tuple(_preemptors(snapshot)),
     )
 
 
@@ -35,26 +46,74 @@ def with_site_facts(gpu_type: GpuType, settings: Settings) -> GpuType:
     return replace(gpu_type, speed=facts.speed or gpu_type.speed, memory_mib=memory_mib)
 
 
+def _order_budget(snapshot: Snapshot) -> int:
+    """Enough for the jobs that could start before the next cycle. Each list costs `release` one call."""
+    nodes = [node for node in snapshot.nodes if not node.unavailable]
+    gpus = sum(sum(node.free_gpus.values()) + sum(node.gpus.values()) for node in nodes)
+    pending = (job for job in snapshot.jobs if job.state is State.PENDING)
+    waiting = sum(bool(job.steering.types) if job.obstacle else 1 + job.more_tasks for job in pending)
+    return max(0, min(gpus - waiting, _RATIONED_ORDER_BUDGET if snapshot.calls_per_s else gpus))
+
+
+def _preemptors(snapshot: Snapshot) -> Iterator[Preemptors]:
+    preemption = Preemption(snapshot)
+    if snapshot.preempt_type == "qos":
+        claims = {name: Claim((), name) for name in snapshot.qos}
+        victims_of = {name: sorted(qos.preempts) for name, qos in snapshot.qos.items()}
+    else:
+        claims = {name: Claim((name,), "") for name in snapshot.partitions}
+        victims_of = {
+            name: [v for v in claims if preemption.allows(claim, claims[v])] for name, claim in claims.items()
+        }
+    names_by_victims = defaultdict(list)
+    for name, victims in victims_of.items():
+        if victims:
+            names_by_victims[tuple(victims)].append(name)
+    gpus_on = {node.name: node.gpus for node in snapshot.nodes}
+    for shared_victims, names in names_by_victims.items():
+        nodes = preemption.contested_nodes(claims[names[0]])
+        contested = {
+            (partition.name, gpu_type)
+            for partition in snapshot.partitions.values()
+            for node in nodes & partition.nodes
+            for gpu_type in gpus_on.get(node, ())
+        }
+        yield Preemptors(tuple(names), shared_victims, tuple(sorted(contested)))
+
+
 def _entry(partition: Partition, all_nodes: tuple[Node, ...]) -> PartitionEntry:
     nodes = [node for node in all_nodes if node.name in partition.nodes]
-    free_by_shape: dict[Shape, list[int]] = defaultdict(list)
-    for node in nodes:
-        if node.unavailable or not partition.is_up:
-            continue
-        for gpu_type, gpus in node.gpus.items():
-            shape = Shape(
-                gpu_type, gpus, 1, node.cpus, node.memory_mib, node.sockets, tuple(sorted(node.features))
-            )
-            free_by_shape[shape].append(node.free_gpus.get(gpu_type, 0))
     return PartitionEntry(
         name=partition.name,
-        types=tuple(sorted({gpu_type for node in nodes for gpu_type in node.gpus})),
-        shapes=tuple(
-            replace(shape, nodes=len(free), free_gpus=tuple(sorted(filter(None, free), reverse=True)))
-            for shape, free in free_by_shape.items()
-        ),
+        types=_types_on(nodes),
+        shapes=_shapes(node for node in nodes if partition.is_up and not node.unavailable),
         is_default=partition.is_default,
         max_time_s=partition.max_time_s,
         has_untyped_gpus=partition.has_untyped_gpus,
         defaults=partition.defaults,
+        unavailable=_shapes(node for node in nodes if node.unavailable or not partition.is_up),
+        nodes=len(partition.nodes),
+        powered_down_types=_types_on([node for node in nodes if node.is_powered_down]),
     )
+
+
+def _types_on(nodes: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(sorted({gpu_type for node in nodes for gpu_type in node.gpus}))
+
+
+def _shapes(nodes: Iterable[Node]) -> tuple[Shape, ...]:
+    alike: dict[Shape, list[Node]] = defaultdict(list)
+    for node in nodes:
+        features, other_gres = tuple(sorted(node.features)), tuple(sorted(node.other_gres.items()))
+        for gpu_type, gpus in node.gpus.items():
+            shape = Shape(
+                gpu_type, gpus, 1, node.cpus, node.memory_mib, node.sockets, features, (), other_gres
+            )
+            alike[shape].append(node)
+    return tuple(_filled(shape, members) for shape, members in alike.items())
+
+
+def _filled(shape: Shape, nodes: Sequence[Node]) -> Shape:
+    free_gpus = filter(None, (node.free_gpus.get(shape.gpu_type) for node in nodes))
+    hosts = format_hostlist(frozenset(node.name for node in nodes))
+    return replace(shape, nodes=len(nodes), free_gpus=tuple(sorted(free_gpus, reverse=True)), hosts=hosts)

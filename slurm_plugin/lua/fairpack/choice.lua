@@ -1,158 +1,234 @@
--- Which type a job gets: the fastest that it certainly can use.
+-- What a job gets: a `gpu_type` in its GRES, or a list of `types` of which the first `preferred` are tried in
+-- order, or neither. It `is_restricted` if that keeps it off some type.
 
-local fit = require("fairpack.fit")
+local features = require("fairpack.features")
+local limits = require("fairpack.limits")
+local needs = require("fairpack.needs")
+local order = require("fairpack.order")
+local partitions = require("fairpack.partitions")
 local words = require("fairpack.words")
+
+local NO_TABLE = "gpu-mem= cannot be honoured, since fairpack has not published this cluster's GPU types. "
+    .. "Use #FAIRPACK types=, or name a type in the request."
 
 local choice = {}
 
-local function listed_partitions(job, part_list)
-    if job.partitions[1] then
-        return job.partitions
-    end
-    for name, live in pairs(part_list) do
-        if live.flag_default == 1 then
-            return { name }
-        end
-    end
-    return {}
+-- In this file a `case` is the job, its directives as `stated`, its `places` and the `cluster`.
+
+local function unmet(reasons, where)
+    return ("the #FAIRPACK lines cannot be met %s: %s."):format(where, table.concat(reasons, "; "))
 end
 
--- Each partition as the table and slurmctld have it. Nothing if a type could shut out or refuse the job.
-local function places_of(job, cluster, part_list)
-    local places = {}
-    for _, qos in ipairs(job.qos) do
-        if cluster.denying_qos[qos:lower()] then
+local function conflict_with_named(job, stated, cluster)
+    local _, reasons = needs.met_by(job.named_types, stated, cluster)
+    return reasons[1] and unmet(reasons, "by the GPU type that the job names")
+end
+
+local function without_table(job, stated)
+    if stated.gpu_mem_mib then
+        return nil, NO_TABLE
+    elseif job.named_types[1] or not needs.are_stated(stated) then
+        return {}, conflict_with_named(job, stated)
+    end
+    local named = stated.types or {}
+    for name in pairs(not stated.types and stated.speeds or {}) do
+        named[#named + 1] = name
+    end
+    local met, reasons = needs.met_by(named, stated)
+    local gpu_type = stated.speeds and met[1] or not stated.speeds and named[1]
+    return { gpu_type = gpu_type, is_restricted = true }, not gpu_type and unmet(reasons, "by any GPU type") or nil
+end
+
+function choice.features_of(types, cluster)
+    local names = {}
+    for index, gpu_type in ipairs(types) do
+        names[index] = (cluster.types[gpu_type] or {}).feature
+        if not names[index] then
             return nil
         end
     end
-    for index, name in ipairs(listed_partitions(job, part_list)) do
-        local partition, live = cluster.partitions[name], part_list[name]
-        if not partition or not live or partition.has_untyped_gpus or cluster.denying_qos[live.qos or ""] then
-            return nil
-        end
-        places[index] = { partition = partition, live = live }
+    return names
+end
+
+local function takes_list(case, types)
+    local constraint, names = case.job.constraint, choice.features_of(types, case.cluster)
+    return names
+        and not partitions.have_untyped_gpus(case.places)
+        and (not constraint or features.is_plain(constraint))
+        and features.with_list(constraint, names, 0) ~= nil
+end
+
+-- `nodes` is as for fit.is_certain, or "maybe".
+local function holds(case, types, nodes)
+    if nodes == "maybe" then
+        return partitions.may_hold(case.job, types, case.places, case.cluster)
     end
-    return places[1] and places
+    return partitions.certainly_hold(case.job, types, case.places, case.cluster, nodes)
 end
 
-local function allows(list, name)
-    return (list or "ALL") == "ALL" or words.set(words.list(list))[name or ""] == true
+local function has_room(case, gpu_type)
+    local bound = case.bounds[gpu_type]
+    return not bound or bound.free_gpus >= case.job.total_gpus * case.job.array_tasks
 end
 
-local function is_open(live, job)
-    return allows(live.allow_accounts, job.account)
-        and allows(live.allow_qos, job.qos[1])
-        and (live.allow_alloc_nodes or "ALL") == "ALL"
-        and not live.deny_accounts
-        and not words.set(words.list(live.deny_qos))[job.qos[1] or ""]
-        and (job.time_limit_min or 0) <= live.max_time
-end
-
-local function can_use(job, gpu_type, places, cluster, only)
-    local fitting = 0
-    for _, place in ipairs(places) do
-        local may_enter = #places == 1 or is_open(place.live, job)
-        if may_enter and fit.fits(job, gpu_type, place.partition, place.live, only) then
-            fitting = fitting + 1
-        end
-    end
-    return fitting >= (cluster.needs_every_partition and #places or 1)
-end
-
-local function types_in(places)
-    local types, seen = {}, {}
-    for _, place in ipairs(places) do
-        for _, gpu_type in ipairs(place.partition.types) do
-            types[#types + 1], seen[gpu_type] = not seen[gpu_type] and gpu_type or nil, true
-        end
-    end
-    return types
-end
-
-local function speeds_of(wishes, cluster)
-    return wishes.speeds or cluster.profiles[wishes.profile or ""]
-end
-
-local function is_wished(gpu_type, wishes, cluster)
-    local speeds = speeds_of(wishes, cluster)
-    return (not wishes.types or words.set(wishes.types)[gpu_type])
-        and (not speeds or (speeds[gpu_type] or 0) > 0)
-        and (cluster.types[gpu_type].memory_mib or 0) >= (wishes.gpu_mem_mib or 0)
-end
-
--- Those that the owner's wishes leave, fastest first.
-local function ranked(types, wishes, cluster)
-    local speeds = speeds_of(wishes, cluster)
-    local only_slices = true
-    for _, gpu_type in ipairs(types) do
-        only_slices = only_slices and cluster.types[gpu_type].is_slice
-    end
-    local wanted, speed_of = {}, {}
-    for _, gpu_type in ipairs(types) do
-        local facts = cluster.types[gpu_type]
-        speed_of[gpu_type] = speeds and speeds[gpu_type] or not speeds and facts.speed or 0
-        if is_wished(gpu_type, wishes, cluster) and (not facts.is_slice or wishes.types or speeds or only_slices) then
-            wanted[#wanted + 1] = gpu_type
-        end
-    end
-    table.sort(wanted, function(a, b)
-        return speed_of[a] > speed_of[b] or speed_of[a] == speed_of[b] and a < b
+-- The first type on which all of the job, and every task of an array, could start now.
+local function first_free(case, types)
+    local job, taken = case.job, case.cluster.taken_gpus
+    return case.cluster.steers and words.first(types, function(gpu_type)
+        return partitions.free_gpus(gpu_type, case.places) - (taken[gpu_type] or 0) >= job.total_gpus * job.array_tasks
+            and has_room(case, gpu_type)
+            and holds(case, { gpu_type }, "free")
     end)
-    return wanted
 end
 
--- What to look for, best first: free GPUs for someone who is waiting at a terminal, and nodes that they prefer.
-local function passes(job)
-    local list = {}
-    for _, free in ipairs(job.is_interactive and { true, false } or { false }) do
-        list[#list + 1] = job.preference and { free = free, constraint = job.preference }
-        list[#list + 1] = { free = free }
+-- The one that it should wait for: of those that hold it, the first with room, else within its limit's size.
+local function best_single(case, types, nodes)
+    local holding = words.filtered(types, function(gpu_type)
+        return holds(case, { gpu_type }, nodes)
+    end)
+    return words.first(holding, function(gpu_type)
+        return has_room(case, gpu_type)
+    end) or words.first(holding, function(gpu_type)
+        return case.bounds[gpu_type].most_gpus >= case.job.total_gpus
+    end) or holding[1]
+end
+
+-- Those that its owner prefers come first.
+local function by_preference(case, types)
+    local is_preferred = words.set(partitions.preferred_types(case.job, case.places))
+    local sorted = words.filtered(types, function(gpu_type)
+        return is_preferred[gpu_type]
+    end)
+    for _, gpu_type in ipairs(types) do
+        sorted[#sorted + 1] = not is_preferred[gpu_type] and gpu_type or nil
     end
-    return list
+    return sorted
 end
 
--- For a job that stays untyped: its owner should know if Slurm can then go against their words.
-local function warning(wishes, cluster)
-    for gpu_type in pairs(cluster.types) do
-        if not is_wished(gpu_type, wishes, cluster) then
-            return "this job could not be given a GPU type now, and may start on one that its #FAIRPACK lines "
-                .. "leave out; name a type in the request to be sure"
+-- A typed limit binds only a typed request, so the job gets one type, or a list that has no limited one.
+-- Nothing if it can only run across several types, of which some are limited.
+local function narrowed(case, allowed)
+    local job, singles = case.job, by_preference(case, allowed)
+    local open = words.filtered(allowed, function(gpu_type)
+        return not case.bounds[gpu_type]
+    end)
+    local may_list = open[1] and case.takes_list
+    local free = (job.is_ready and not job.is_exclusive or not may_list) and first_free(case, singles)
+    local is_kept = words.set(allowed)[job.given_type or ""] and (case.bounds[job.given_type] or not may_list)
+    if is_kept and holds(case, { job.given_type }, "any") then
+        return { gpu_type = job.given_type, is_only_type = true }
+    elseif free and (case.bounds[free] or not may_list) then
+        return { gpu_type = free, is_only_type = not open[1] }
+    end
+    for _, nodes in ipairs({ "usable", "any", "maybe" }) do
+        if may_list and (#open == #allowed or holds(case, open, nodes)) then
+            return { types = open }
+        end
+        local gpu_type = best_single(case, singles, nodes)
+        if gpu_type then
+            return { gpu_type = gpu_type, is_only_type = true }
         end
     end
 end
 
--- Whether fairpack shares out all the GPUs that it could get, and none of its limits could get it refused.
-function choice.is_managed(job, cluster, part_list)
-    return places_of(job, cluster, part_list) ~= nil
+local function restricted(case, allowed, is_needed)
+    local job, steering = case.job, narrowed(case, allowed)
+    if not steering and is_needed and case.takes_list then
+        steering = { types = allowed }
+    elseif not steering and is_needed then
+        return nil, ("the job is too large for any one of the GPU types that its #FAIRPACK lines leave (%s)."):format(
+            table.concat(allowed, ", ")
+        )
+    end
+    if steering then
+        steering.is_restricted = true
+        steering.qos = steering.is_only_type and limits.binding_qos(case.bounds[steering.gpu_type], job, case.places)
+    end
+    return steering or {}
 end
 
--- A type or nothing, and perhaps something to tell the owner. `current` is kept if the job can still use it.
-function choice.choose(job, wishes, cluster, part_list, current)
-    local places = not job.is_exempt and places_of(job, cluster, part_list)
-    if not places then
-        return nil, warning(wishes, cluster)
+-- A planned job has one layout for all its nodes, so they must be of one type even while nothing steers.
+local function with_order(case, steering, allowed, has_order)
+    local job, cluster, types = case.job, case.cluster, steering.types or allowed
+    if steering.gpu_type or not case.takes_list or #types < 2 then
+        return steering
     end
-    local types = types_in(places)
-    local wanted = ranked(types, wishes, cluster)
-    if not wanted[1] then
-        return nil, "the #FAIRPACK lines leave none of these GPU types: " .. table.concat(types, ", ")
-    elseif #types == 1 then -- it could have had no other, so nothing else matters
-        return wanted[1]
-    elseif job.is_opaque then
-        return nil, warning(wishes, cluster)
+    local preferred = 0
+    if case.stated.planned and job.min_nodes > 1 then
+        preferred = #types
+    elseif cluster.steers and has_order and order.suits(job, case.places) then
+        preferred = order.preferred(types, job, case.places, cluster)
     end
-    if words.set(wanted)[current or ""] then
-        table.insert(wanted, 1, current)
+    local may_span = not case.stated.planned and (job.most_nodes > 1 or (case.places[1].live.min_nodes or 1) > 1)
+    local expression = features.with_list(job.constraint, choice.features_of(types, cluster), preferred, may_span)
+    local is_ordered = expression and expression:find("^%[")
+    if is_ordered and (steering.types or job.has_order or case.stated.planned or order.spend(cluster)) then
+        steering.types, steering.preferred, steering.may_span = types, preferred, may_span
     end
+    return steering
+end
 
-    for _, only in ipairs(passes(job)) do
-        for _, gpu_type in ipairs(wanted) do
-            if can_use(job, gpu_type, places, cluster, only) then
-                return gpu_type
-            end
-        end
+local function refusal(case, allowed, reasons)
+    if not allowed[1] then
+        return unmet(reasons, "on the nodes that this job's partition, constraint and node lists allow")
+    elseif not holds(case, allowed, "maybe") then
+        return ("the GPU types that the #FAIRPACK lines leave (%s) have no nodes that can hold this job: %s."):format(
+            table.concat(allowed, ", "),
+            table.concat(reasons, "; ")
+        )
     end
-    return nil, warning(wishes, cluster)
+end
+
+local function for_untyped(case)
+    local job, present = case.job, partitions.types_for(case.job, case.places)
+    local allowed, reasons, has_order = needs.met_by(present, case.stated, case.cluster)
+    local problem = reasons[1] and refusal(case, allowed, reasons)
+    if problem then
+        return nil, problem
+    end
+    local is_unsure = partitions.have_untyped_gpus(case.places) or not case.places[1].is_known
+    local is_needed = reasons[1] or is_unsure and needs.are_stated(case.stated)
+    local is_limited = case.places[1].is_known and words.first(allowed, function(gpu_type)
+        return case.bounds[gpu_type]
+    end)
+    case.takes_list = takes_list(case, present)
+    local steering = {}
+    if is_needed or is_limited then
+        steering, problem = restricted(case, allowed, is_needed)
+    end
+    if steering then
+        steering = with_order(case, steering, allowed, has_order)
+        steering.present = present
+        limits.count(job, steering.gpu_type and { steering.gpu_type } or steering.types or allowed, case.places, case.cluster)
+    end
+    return steering, problem
+end
+
+local function for_typed(case)
+    local job, problem = case.job, conflict_with_named(case.job, case.stated, case.cluster)
+    if problem then
+        return nil, problem
+    end
+    limits.count(job, job.named_types, case.places, case.cluster)
+    local limited = words.first(job.named_types, function(gpu_type)
+        return limits.binding_qos(case.bounds[gpu_type], job, case.places)
+    end)
+    return { qos = limited and job.default_qos, present = partitions.types_for(job, case.places) }
+end
+
+-- The choice, and why the job is refused if it is. `qos` is one to give it, so that a limit binds.
+function choice.choose(job, stated, places, cluster)
+    if not cluster then
+        return without_table(job, stated)
+    elseif not places[1] then -- Slurm refuses it
+        return {}
+    end
+    local case = { job = job, stated = stated, places = places, cluster = cluster }
+    case.bounds = limits.on(job, places, cluster)
+    if job.named_types[1] then
+        return for_typed(case)
+    end
+    return for_untyped(case)
 end
 
 return choice

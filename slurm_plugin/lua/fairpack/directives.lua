@@ -1,18 +1,15 @@
--- A script's #FAIRPACK lines. Like #SBATCH lines, they end at its first command.
+-- The words of a script's #FAIRPACK lines. tests/lua/directive_cases.py holds this and submit/ to one grammar.
 
+local header = require("fairpack.header")
 local words = require("fairpack.words")
 
--- The plugin runs under slurmctld's locks, so it reads only so much of a script.
-local MAX_HEADER_LINES, MAX_HEADER_BYTES, MAX_LINE_BYTES = 1000, 64 * 1024, 4096
-local TOO_LONG = "a #FAIRPACK line is ignored if it is over 4 KiB, or is not within the first 1000 lines and 64 KiB"
-local MAX_PROBLEMS, MAX_STRATEGIES = 5, 8
+local MAX_VALUE_BYTES, MAX_STRATEGIES = 1024, 8
 local MAX_GRACE_S = 3600 -- other jobs wait through it
-local SLOW_TO_SAVE = "this job will not be moved, since its grace is over an hour"
-local NO_BREAK_SPACE = "\194\160" -- as in a line that is copied from a web page
+local SLOW_TO_SAVE = "a job with a grace of over an hour cannot be moved. Shorten grace=, or take out movable."
 local MIB = { k = 1 / 1024, m = 1, g = 1024, t = 1024 * 1024 }
 local SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
 local ANSWERS = { yes = true, ["true"] = true, ["1"] = true, no = false, ["false"] = false, ["0"] = false }
-local SIGNALS = words.set({ "HUP", "INT", "QUIT", "USR1", "USR2", "ALRM", "TERM", "URG", "XCPU" })
+local SIGNALS = { HUP = 1, INT = 2, QUIT = 3, USR1 = 10, USR2 = 12, ALRM = 14, TERM = 15, URG = 23, XCPU = 24 }
 local LOADS = words.set({ "cpu", "disk", "network" })
 
 local function name(text)
@@ -24,27 +21,37 @@ local function amount(text, most)
     return number and number <= most and number or nil
 end
 
+-- With the empty ones, which are mistakes.
+local function items_of(text)
+    local items = {}
+    for item in (text .. ","):gmatch("%s*([^,]*),") do
+        items[#items + 1] = item
+    end
+    return items
+end
+
 local function types(text)
-    local items = words.list(text)
+    local items = items_of(text)
     for _, item in ipairs(items) do
         if not name(item) then
             return nil
         end
     end
-    return items[1] and items
+    return items
 end
 
 local function speeds(text)
-    local found = {}
-    for _, item in ipairs(words.list(text)) do
+    local found, spelt = {}, {}
+    for _, item in ipairs(items_of(text)) do
         local gpu_type, speed = item:match("^([^:]*):(.*)$")
         speed = speed and amount(speed, 1e6)
         if not (speed and name(gpu_type)) then
             return nil
         end
-        found[gpu_type] = speed
+        spelt[gpu_type:lower()] = spelt[gpu_type:lower()] or gpu_type
+        found[spelt[gpu_type:lower()]] = speed
     end
-    return next(found) and found
+    return found
 end
 
 -- A bare number is refused: sbatch would take it as MiB, and people often mean GiB.
@@ -56,7 +63,7 @@ end
 
 local function strategies(text)
     local found, seen = {}, {}
-    for index, item in ipairs(words.list(text)) do
+    for index, item in ipairs(items_of(text)) do
         local label, memory, speed = item:match("^([^:]*):([^:]*):(.*)$")
         local strategy = label and { name = name(label), mib = memory_mib(memory), speed = amount(speed, 1e6) }
         if not (strategy and strategy.name and strategy.mib and (strategy.speed or 0) > 0) or seen[label] then
@@ -64,7 +71,7 @@ local function strategies(text)
         end
         found[index], seen[label] = strategy, true
     end
-    return found[1] and #found <= MAX_STRATEGIES and found or nil
+    return #found <= MAX_STRATEGIES and found or nil
 end
 
 local function spread_cost(text)
@@ -78,7 +85,7 @@ end
 local function duration_s(text)
     local total_s = 0
     local rest = #text <= 16 and text:lower():gsub("^%d+$", "%0s"):gsub("(%d+)([smhd])", function(count, unit)
-        total_s = total_s + count * SECONDS[unit]
+        total_s = total_s + tonumber(count) * SECONDS[unit]
         return ""
     end)
     return text ~= "" and rest == "" and total_s < 2 ^ 31 and total_s or nil
@@ -86,7 +93,11 @@ end
 
 local function signal(text)
     local short = text:upper():gsub("^SIG", "")
-    return SIGNALS[short] and short or nil
+    for known, number in pairs(SIGNALS) do
+        if short == known or text == tostring(number) then
+            return known
+        end
+    end
 end
 
 local function answer(text)
@@ -108,27 +119,11 @@ local KEYS = {
     load = { field = "load", parse = load, example = "disk" },
 }
 
--- Calls `visit` with what follows the prefix on each line of the header that has it. Says whether it saw them all.
-local function each_line(script, prefix, visit)
-    local first, saw_all = 1, true
-    for _ = 1, MAX_HEADER_LINES do
-        local last = script:find("\n", first, true) or #script + 1
-        local line = script:sub(first, math.min(last - 1, first + MAX_LINE_BYTES)):gsub(NO_BREAK_SPACE, " ")
-        if first > #script or line:match("^%s*(.?)"):find("[^#]") then
-            return saw_all
-        elseif last > MAX_HEADER_BYTES then
-            break
-        end
-        local rest = line:match(prefix .. "(%s.*)")
-        if rest and last - first > MAX_LINE_BYTES then
-            saw_all = false
-        elseif rest then
-            visit(rest)
-        end
-        first = last + 1
-    end
-    return saw_all and not script:find("#FAIRPACK", first, true)
-end
+-- fairpack-sbatch acts on these, and leaves them out of the script that it submits.
+local WRAPPER_KEYS = words.set(words.list(
+    "model,global-batch,seq-len,strategies,precision,lora,attention,micro-batch,tp,pp,gpu-type,network-gbit,"
+        .. "headroom,template,setup,servers,deepspeed-config,explain,dry-run,help"
+))
 
 -- The value that follows a key, if any, and where it ends. submit/script.py reads the same forms.
 local function value_at(line, at)
@@ -154,55 +149,71 @@ local function value_at(line, at)
     return line:sub(first, past - 1):gsub(",$", ""), past
 end
 
-local function each_word(line, visit)
-    local key, at = line:match("^[%s,=]*([^%s,=]+)%s*()")
-    while key and key:sub(1, 1) ~= "#" do
-        local text, past = value_at(line, at)
-        visit(key:lower():gsub("_", "-"):gsub("^%-%-", ""):gsub("^fp%-", ""), text)
-        key, at = line:match("^[%s,=]*([^%s,=]+)%s*()", past)
+local function key_at(line, at)
+    local word, past = line:match("^[%s,=]*([^%s,=]+)%s*()", at)
+    if word and word:sub(1, 1) ~= "#" then
+        return word:lower():gsub("_", "-"):gsub("^%-%-", ""):gsub("^fp%-", ""), past
     end
 end
 
-local function shown(word)
-    return (word:sub(1, 60):gsub("[^!-~]", "?"))
+local function is_directive(line)
+    local key, past = key_at(line, 1)
+    return key and (KEYS[key] or WRAPPER_KEYS[key] or line:sub(past, past) == "=")
 end
 
-local directives = {}
+-- Such as `#fairpack is neat`.
+local function is_prose(line, is_capitals)
+    return not (is_capitals or line:find("[=%d]") or is_directive(line)) and line:find("%S%s+%S")
+end
 
--- The owner's wishes, and what to tell them about those that cannot be read. Unknown keys are the wrapper's.
+local function unknown(key)
+    local known = {}
+    for each in pairs(KEYS) do
+        if each:gsub("-", "") == key:gsub("-", "") then
+            return ("#FAIRPACK %s is unknown; did you mean %s?"):format(words.shown(key), each)
+        end
+        known[#known + 1] = each
+    end
+    table.sort(known)
+    return ("#FAIRPACK %s is unknown. The keys are: %s."):format(words.shown(key), table.concat(known, ", "))
+end
+
+-- Gives the reason if the word cannot be taken.
+local function take(stated, key, text)
+    local known = KEYS[key]
+    if WRAPPER_KEYS[key] then
+        return ("#FAIRPACK %s is for fairpack-sbatch; submit this script with that command."):format(key)
+    elseif not known then
+        return unknown(key)
+    end
+    local value
+    if #(text or "") <= MAX_VALUE_BYTES then
+        value = known.parse(text or known.parse == answer and "yes" or "")
+    end
+    if value == nil then
+        local word = words.shown(text and key .. "=" .. text or key)
+        return ("#FAIRPACK %s cannot be understood; write it like %s=%s."):format(word, key, known.example)
+    end
+    stated[known.field] = value
+end
+
+local directives = { KEYS = KEYS, WRAPPER_KEYS = WRAPPER_KEYS }
+
+-- What the script states, and the reason if it must be refused.
 function directives.parse(script)
-    local wishes, problems = {}, {}
-    local function take(key, text)
-        local known = KEYS[key]
-        if not known then
-            return
+    local stated, problem = {}, nil
+    local misplaced = header.read(script or "", function(line, is_capitals)
+        local key, at = key_at(is_prose(line, is_capitals) and "" or line, 1)
+        while key and not problem do
+            local text, past = value_at(line, at)
+            problem = take(stated, key, text)
+            key, at = key_at(line, past)
         end
-        local value = known.parse(text and text:gsub(",%s+", ",") or known.parse == answer and "yes" or "")
-        if value ~= nil then
-            wishes[known.field] = value
-        elseif #problems < MAX_PROBLEMS then
-            local word = shown(text and key .. "=" .. text or key)
-            problems[#problems + 1] = ("#FAIRPACK %s is ignored; write it like %s=%s"):format(word, key, known.example)
-        end
+    end, is_directive)
+    if stated.signal and (stated.grace_s or 0) > MAX_GRACE_S then
+        problem, stated.movable = problem or stated.movable and SLOW_TO_SAVE or nil, false
     end
-    local saw_all = each_line(script or "", "^%s*#FAIRPACK", function(line)
-        each_word(line, take)
-    end)
-    problems[#problems + 1] = not saw_all and TOO_LONG or nil
-    if wishes.signal and (wishes.grace_s or 0) > MAX_GRACE_S and wishes.movable ~= false then
-        wishes.movable, problems[#problems + 1] = false, SLOW_TO_SAVE
-    end
-    return wishes, problems
-end
-
--- Slurm does not show the plugin a job's open mode, but its script may.
-function directives.appends_to_log(script)
-    local appends = false
-    each_line(script or "", "^#SBATCH", function(line)
-        local mode = line:gsub("%s#.*", ""):match("%-%-open%-mode[= ](%a+)")
-        appends = mode == "append" or appends and not mode
-    end)
-    return appends
+    return stated, problem or misplaced
 end
 
 return directives

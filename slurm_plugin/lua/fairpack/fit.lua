@@ -1,4 +1,7 @@
--- Whether a job certainly fits on some nodes. Every doubt counts against it.
+-- Whether a job fits on the nodes of some types in one partition. A `place` is what partitions.lua gives.
+
+local features = require("fairpack.features")
+local hosts = require("fairpack.hosts")
 
 local ceil, max, min = math.ceil, math.max, math.min
 
@@ -7,23 +10,80 @@ local MOST_SPREADS_TRIED = 64
 
 local fit = {}
 
--- `a&b|c`, read from left to right as Slurm does. Brackets and counts are never satisfied.
-local function has_features(shape, expression)
-    local satisfied = true
-    for operator, feature in ("&" .. expression):gmatch("([&,|])([^&,|]*)") do
-        if not feature:find("^[%w_.:=+-]+$") then
-            return false
-        elseif operator == "|" then
-            satisfied = satisfied or shape.features[feature] == true
-        else
-            satisfied = satisfied and shape.features[feature] == true
+-- Many shapes have the same features, and an expression can be long.
+local function matches(job, field, shape)
+    job.verdicts = job.verdicts or { constraint = {}, preference = {} }
+    local verdicts = job.verdicts[field]
+    if verdicts[shape.features_text] == nil then
+        verdicts[shape.features_text] = features.match(job[field], shape.features) or false
+    end
+    return verdicts[shape.features_text]
+end
+
+-- How many nodes of the shape its lists of nodes and its other GRES leave it, and how many of those it requires.
+local function open_nodes(job, shape)
+    for name, amount in pairs(job.other_gres) do
+        if shape.hostlist and (shape.other_gres[name] or 0) < amount then
+            return 0, 0
         end
     end
-    return satisfied
+    if not (shape.hostlist and (job.excluded or job.only or job.required)) then
+        return shape.nodes, 0
+    end
+    shape.hosts = shape.hosts or hosts.expanded(shape.hostlist) or {}
+    local excluded, only, required, open, held = job.excluded or {}, job.only, job.required or {}, 0, 0
+    for _, name in ipairs(shape.hosts) do
+        if not excluded[name] and (not only or only[name]) then
+            open, held = open + 1, held + (required[name] and 1 or 0)
+        end
+    end
+    return open, held
+end
+
+local function has_count(job)
+    return job.constraint and job.constraint:find("*", 1, true)
+end
+
+-- Whether Slurm would try nodes of this type for --prefer, which takes the constraint's place.
+function fit.is_preferred(job, gpu_type, place)
+    for _, shape in ipairs(job.preference and place.partition.shapes[gpu_type] or {}) do
+        if matches(job, "preference", shape) and open_nodes(job, shape) > 0 then
+            return true
+        end
+    end
+    return false
+end
+
+-- Whether Slurm might give it a node of this type. A count in its constraint binds only some of its nodes.
+function fit.may_reach(job, gpu_type, place)
+    local shapes = place.partition.shapes[gpu_type]
+    for _, shape in ipairs(shapes or {}) do
+        if (not job.constraint or has_count(job) or matches(job, "constraint", shape)) and open_nodes(job, shape) > 0 then
+            return true
+        end
+    end
+    return not shapes or fit.is_preferred(job, gpu_type, place)
+end
+
+-- The shapes of these types that pass `test`, each with the nodes that are open to the job.
+-- None unless they include every node that it requires.
+local function pools_of(job, types, place, test)
+    local pools, required = {}, 0
+    for _, gpu_type in ipairs(types) do
+        for _, shape in ipairs(place.partition.shapes[gpu_type] or {}) do
+            if test(shape) and (not job.constraint or matches(job, "constraint", shape)) then
+                local open, held = open_nodes(job, shape)
+                pools[#pools + 1] = open > 0 and { shape = shape, nodes = open } or nil
+                required = required + (shape.hostlist and held or math.huge)
+            end
+        end
+    end
+    return required >= (job.required_nodes or 0) and pools or {}
 end
 
 local function total_tasks(job)
-    return job.tasks or job.gpus and job.gpus_per_task and job.gpus / job.gpus_per_task
+    local per_gpu = job.tasks_per_gpu and job.tasks_per_gpu * job.total_gpus
+    return job.tasks or per_gpu or job.gpus and job.gpus_per_task and job.gpus / job.gpus_per_task
 end
 
 -- The GPUs and CPUs on the fullest node, when the job is spread over this many.
@@ -42,8 +102,12 @@ local function memory_mib(job, partition, gpus, cpus)
     return max(asks.mib_per_node or 0, whole_cores * (asks.mib_per_cpu or 0), gpus * (asks.mib_per_gpu or 0))
 end
 
-local function holds(shape, job, partition, live, gpus, cpus)
-    local mib = memory_mib(job, partition, gpus, job.is_exclusive and shape.cpus or cpus)
+local function has_sockets(shape, job)
+    return (job.sockets or 1) <= shape.sockets and (job.cores_per_socket or 0) <= shape.cpus / shape.sockets
+end
+
+local function holds(shape, job, place, gpus, cpus)
+    local live, mib = place.live, memory_mib(job, place.partition, gpus, job.is_exclusive and shape.cpus or cpus)
     if (live.max_mem_per_cpu or 0) > 0 then -- Slurm adds CPUs until they cover the memory
         cpus = max(cpus, ceil(mib / live.max_mem_per_cpu))
     end
@@ -67,41 +131,68 @@ local function node_range(job, live)
     return fewest, min(most, fewest + MOST_SPREADS_TRIED)
 end
 
-local function count_free(shape, gpus)
-    local nodes = 0
-    for _, free in ipairs(shape.free_gpus) do
+-- The table does not say which nodes are free, so those that the job may not use are taken to be.
+local function count_free(pool, gpus)
+    local nodes = pool.nodes - pool.shape.nodes
+    for _, free in ipairs(pool.shape.free_gpus) do
         nodes = nodes + (free >= gpus and 1 or 0)
     end
-    return nodes
+    return max(0, nodes)
 end
 
--- `live` is slurmctld's record of the partition. `only` may hold a further `constraint`, and `free`.
-function fit.fits(job, gpu_type, partition, live, only)
-    local fewest, most = node_range(job, live)
-    local least_gpus, least_cpus = load_per_node(job, max(1, most), partition)
-    local shapes, all_nodes = {}, 0
-    for _, shape in ipairs(partition.shapes[gpu_type] or {}) do
-        if
-            holds(shape, job, partition, live, least_gpus, least_cpus)
-            and (not job.constraint or has_features(shape, job.constraint))
-            and (not only.constraint or has_features(shape, only.constraint))
-        then
-            shapes[#shapes + 1], all_nodes = shape, all_nodes + shape.nodes
-        end
-    end
-    for nodes = fewest, min(most, all_nodes) do
-        local gpus, cpus = load_per_node(job, nodes, partition)
+-- Every doubt counts against it. `nodes` is "free", "usable", or "any" to include those that are drained.
+function fit.is_certain(job, types, place, nodes)
+    local pools = pools_of(job, types, place, function(shape)
+        return (shape.is_usable or nodes == "any") and has_sockets(shape, job)
+    end)
+    local fewest, most = node_range(job, place.live)
+    for spread = fewest, pools[1] and most or 0 do
+        local gpus, cpus = load_per_node(job, spread, place.partition)
         local found = 0
-        for _, shape in ipairs(shapes) do
-            if holds(shape, job, partition, live, gpus, cpus) then
-                found = found + (only.free and count_free(shape, gpus) or shape.nodes)
+        for _, pool in ipairs(pools) do
+            if holds(pool.shape, job, place, gpus, cpus) then
+                found = found + (nodes == "free" and count_free(pool, gpus) or pool.nodes)
             end
         end
-        if found - job.excluded_nodes >= nodes then -- the table has no names, so any of them may be excluded
+        if found >= spread then
             return true
         end
     end
     return false
+end
+
+-- No more than it could get of a resource.
+local function supply(pools, key, most_nodes)
+    local total, largest = 0, 0
+    for _, pool in ipairs(pools) do
+        total, largest = total + pool.nodes * pool.shape[key], max(largest, pool.shape[key])
+    end
+    return min(total, largest * most_nodes)
+end
+
+-- Every doubt counts for it, so that false means that it can never run there.
+function fit.is_possible(job, types, place)
+    for _, gpu_type in ipairs(types) do
+        if place.has_type[gpu_type] and not place.partition.shapes[gpu_type] then
+            return true
+        end
+    end
+    local pools, nodes = pools_of(job, types, place, function(shape)
+        return shape.gpus >= max(job.gpus_per_node or 1, job.gpus_per_task or 1)
+            and shape.cpus >= (job.cpus_per_task or 1)
+            and shape.memory_mib >= (job.mib_per_node or 0)
+            and has_sockets(shape, job)
+    end), 0
+    for _, pool in ipairs(pools) do
+        nodes = nodes + pool.nodes
+    end
+    local cpus = max((job.tasks or 1) * (job.cpus_per_task or 1), job.total_gpus * (job.cpus_per_gpu or 0))
+    local mib = max(cpus * (job.mib_per_cpu or 0), job.total_gpus * (job.mib_per_gpu or 0))
+    local most = job.gpus_per_task and not job.max_nodes and math.huge or job.most_nodes
+    return nodes >= job.min_nodes
+        and supply(pools, "gpus", most) >= job.total_gpus
+        and supply(pools, "cpus", most) >= cpus
+        and supply(pools, "memory_mib", most) >= mib
 end
 
 return fit

@@ -3,6 +3,7 @@
 local words = require("fairpack.words")
 
 local FIELDS = { "tres_per_job", "tres_per_node", "tres_per_task", "tres_per_socket" }
+local UNITS = { k = 2 ^ 10, m = 2 ^ 20, g = 2 ^ 30, t = 2 ^ 40, p = 2 ^ 50 }
 
 local gres = {}
 
@@ -29,27 +30,38 @@ local function gpu_entry(entry)
     return gres.entry(entry, "gpu")
 end
 
--- Nothing for a job without GPUs. `type` is set if every entry has the same one, and `is_typed` if any has one.
+-- The name, with its type if it has one, and the amount in an entry such as gres/gpumem:24g.
+local function other_entry(entry)
+    local rest = entry:match("^gres[/:](.*)$")
+    local name, count, unit = (rest or ""):match("^(.*)[:=](%d+)([kKmMgGtTpP]?)$")
+    local amount = count and tonumber(count) * (UNITS[unit:lower()] or 1)
+    return rest and (name or rest):gsub(":no_consume", ""), amount or 1
+end
+
+-- Nothing for a job without GPUs. `types` lists those that it names, and `type` is set if all entries have one.
 function gres.parse(fields)
-    local request, types = { is_typed = false, is_marked = false }, {}
+    local request, seen, has_untyped = { types = {}, other_gres = {} }, {}, false
     for field, text in pairs(fields) do
         for _, entry in ipairs(words.list(text)) do
             local gpus = gpu_entry(entry)
             if not gpus then
-                request.has_other_gres = request.has_other_gres or not entry:find("^cpu[:=]")
+                local name, amount = other_entry(entry)
+                if name and amount > 0 and field == "tres_per_node" then
+                    request.other_gres[name] = amount
+                end
             elseif tonumber(gpus.count) > 0 then
                 request.is_repeated = request.is_repeated or request[field] ~= nil
                 request[field] = tonumber(gpus.count)
-                request.is_typed = request.is_typed or gpus.type ~= nil
-                request.is_marked = request.is_marked or gpus.type ~= nil and gpus.count:find("^0") ~= nil
-                types[gpus.type or ""] = true
+                request.is_marked = request.is_marked or gpus.type and gpus.count:find("^0") ~= nil
+                has_untyped = has_untyped or not gpus.type
+                if gpus.type and not seen[gpus.type] then
+                    request.types[#request.types + 1], seen[gpus.type] = gpus.type, true
+                end
             end
         end
     end
-    local first = next(types)
-    request.type = request.is_typed and not next(types, first) and first or nil
-    request.is_marked = request.is_marked and request.type ~= nil
-    return first and request
+    request.type = #request.types == 1 and not has_untyped and request.types[1] or nil
+    return (has_untyped or request.types[1]) and request or nil
 end
 
 -- The same fields, asking for this type or for none. Other resources stay as they are.

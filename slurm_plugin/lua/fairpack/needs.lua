@@ -1,142 +1,95 @@
--- What a job needs of its nodes, from Slurm's fields. Whatever it leaves unsaid is nil.
+-- The GPU types that a job's #FAIRPACK lines leave it, fastest first. model/needs.py has the same rule.
 
-local gres = require("fairpack.gres")
 local words = require("fairpack.words")
-
-local MAX_CHOICES_BYTES = 2048 -- of partitions and features, since each is tried on every shape of node
-local BRACKETS = "%[([^][]*)%]" -- `.-` would take quadratic time on `[[[`, under slurmctld's locks
 
 local needs = {}
 
-local function count(value)
-    local is_unset = value == slurm.NO_VAL or value == slurm.INFINITE or value == slurm.NO_VAL16 or value == 0xffff
-    return not is_unset and value ~= 0 and value or nil
+function needs.are_stated(stated)
+    return (stated.types or stated.speeds or stated.gpu_mem_mib) ~= nil
 end
 
-local function text(value)
-    return value ~= "" and value or nil
-end
-
--- How many names a list such as `n[1-3,7],m2` has. Too many, if it cannot be read.
-local function count_nodes(hostlist)
-    local total = 0
-    local sized = hostlist:gsub(BRACKETS, function(ranges)
-        local size = 0
-        for range in ranges:gmatch("[^,]+") do
-            local first, last = range:match("^(%d+)-(%d+)$")
-            size = size + (first and math.abs(last - first) + 1 or tonumber(range) and 1 or slurm.INFINITE)
-        end
-        return "[" .. size .. "]"
-    end)
-    for name in sized:gmatch("[^,%s]+") do
-        local names = 1
-        for size in name:gmatch(BRACKETS) do
-            names = names * size
-        end
-        total = total + names
+local function lowered(speeds)
+    local found = {}
+    for name, speed in pairs(speeds) do
+        found[name:lower()] = speed
     end
-    return total
+    return found
 end
 
--- `get` gives a field of the job.
-local function of(get, request)
-    local job = {
-        gpus = request.tres_per_job,
-        gpus_per_node = request.tres_per_node or request.tres_per_socket,
-        gpus_per_task = request.tres_per_task,
-        is_on_one_socket = request.tres_per_socket ~= nil,
-        min_nodes = count(get("min_nodes")) or 1,
-        max_nodes = count(get("max_nodes")),
-        tasks = count(get("num_tasks")),
-        tasks_per_node = count(get("ntasks_per_node")),
-        cpus = count(get("min_cpus")),
-        cpus_per_node = count(get("pn_min_cpus")),
-        cpus_per_task = count(get("cpus_per_task")),
-        cpus_per_gpu = gres.per_gpu(get("cpus_per_tres")),
-        mib_per_node = get("min_mem_per_node"),
-        mib_per_cpu = get("min_mem_per_cpu"),
-        mib_per_gpu = gres.per_gpu(get("mem_per_tres")),
-        skips_threads = (count(get("threads_per_core")) or count(get("ntasks_per_core"))) ~= nil,
-        is_exclusive = get("shared") == slurm.JOB_SHARED_NONE,
-        excluded_nodes = count_nodes(get("exc_nodes") or ""),
-        constraint = text(get("features")),
-        preference = text(get("prefer")),
-        partitions = words.list(get("partition")),
-        account = get("account"),
-        qos = words.list(get("qos")),
-        time_limit_min = count(get("time_limit")),
-    }
-    -- The table cannot tell which types would satisfy any of these.
-    job.is_opaque = request.has_other_gres
-        or request.tres_per_socket and request.tres_per_node
-        or text(get("req_nodes"))
-        or text(get("batch_features"))
-        or count(get("pn_min_tmp_disk"))
-        or count(get("contiguous"))
-        or count(get("cores_per_socket"))
-        or count(get("ntasks_per_socket"))
-        or (count(get("sockets_per_node")) or 1) > 1
-    job.is_exempt = request.is_repeated
-        or count(get("ntasks_per_tres"))
-        or text(get("reservation"))
-        or #(get("partition") or "") + #(job.constraint or "") + #(job.preference or "") > MAX_CHOICES_BYTES
-    job.spreads = not job.gpus_per_node and not job.max_nodes and job.min_nodes == 1 and job.gpus ~= 1
-    local gpus = job.gpus or (job.gpus_per_task or 0) * (job.tasks or job.min_nodes * (job.tasks_per_node or 1))
-    job.is_one_gpu = math.max(gpus, (job.gpus_per_node or 0) * job.min_nodes) == 1
-    job.may_span = job.min_nodes > 1 or (gpus > 1 and not job.gpus_per_node and job.max_nodes ~= 1)
-    return job
+-- By lower-case name: from speeds=, or else from a profile of the site's that has any of these types.
+local function speeds_of(stated, cluster, types)
+    local profile = cluster and cluster.profiles[(stated.profile or ""):lower()]
+    if stated.speeds then
+        return lowered(stated.speeds)
+    end
+    return profile and words.first(types, function(name)
+        return (profile.speeds[name:lower()] or 0) > 0
+    end) and profile.speeds
 end
 
-function needs.of_submission(job_desc, request)
-    local job = of(function(field)
-        return job_desc[field]
-    end, request)
-    job.account = job.account or job_desc.default_account
-    job.qos = job.qos[1] and job.qos or words.list(job_desc.default_qos)
-    job.is_interactive = job_desc.script == nil
-    job.is_exempt = job.is_exempt
-        or job_desc.het_job_offset ~= slurm.NO_VAL
-        or count(job_desc.immediate) -- a type that turned out to be busy would get it refused
-        or job_desc.cron_job == true -- Slurm would not let the controller change the type later
-    return job
+local function facts_of(name, cluster)
+    return cluster and cluster.types[cluster.spelling[name:lower()] or ""] or {}
 end
 
--- A job's record shows fewer fields than its submission did. Slurm refuses no edit for being impossible, though,
--- and the controller mends a type that does not fit.
-function needs.of_edit(job_desc, job_rec, request)
-    local job = of(function(field)
-        local edited = job_desc[field]
-        return type(edited) == "number" and count(edited) or type(edited) == "string" and edited or job_rec[field]
-    end, request)
-    job.is_opaque = job.is_opaque or job.gpus_per_task and not job.tasks
-    job.is_exempt = job.is_exempt or count(job_rec.het_job_id) or text(job_rec.resv_name)
-    return job
+-- Why the job may not use this type, if so.
+local function unmet_need(name, stated, speeds, cluster)
+    local memory_mib = facts_of(name, cluster).memory_mib
+    if stated.types and not words.set(words.list(table.concat(stated.types, ","):lower()))[name:lower()] then
+        return "types= leaves out " .. name
+    elseif speeds and (speeds[name:lower()] or 0) <= 0 then
+        return (stated.speeds and "speeds=" or "its profile") .. " leaves out " .. name
+    elseif (memory_mib or 0) < (stated.gpu_mem_mib or 0) then
+        local has = memory_mib and ("has only %.4gG"):format(memory_mib / 1024) or "has an unknown amount"
+        return ("gpu-mem= asks for %.4gG and %s %s"):format(stated.gpu_mem_mib / 1024, name, has)
+    end
 end
 
--- Whether Slurm would start it at once, and its owner has not said when or how it should wait.
-function needs.is_ready(job_desc)
-    return job_desc.script ~= nil
-        and job_desc.priority ~= 0
-        and not (count(job_desc.begin_time) or text(job_desc.dependency) or count(job_desc.req_switch))
-        and not job_desc.script:sub(1, 16384):find("--deadline", 1, true) -- which Lua is not shown
+-- Without stated speeds, types of unknown speed come after the others, and MIG slices last.
+local function rank_of(name, speeds, cluster)
+    local facts = facts_of(name, cluster)
+    if speeds then
+        return speeds[name:lower()]
+    end
+    return facts.is_slice and -1 / (1 + (facts.speed or 0)) or facts.speed or 0
 end
 
-function needs.is_pending(job_rec)
-    return job_rec.job_state % 256 == 0
+-- Those of `types` that the job may use, fastest first; why not each other; and whether their speeds differ.
+function needs.met_by(types, stated, cluster)
+    local speeds, met, ranks, reasons = speeds_of(stated, cluster, types), {}, {}, {}
+    for _, name in ipairs(types) do
+        local reason = unmet_need(name, stated, speeds, cluster)
+        if reason then
+            reasons[#reasons + 1] = reason
+        else
+            met[#met + 1], ranks[name] = name, rank_of(name, speeds, cluster)
+        end
+    end
+    table.sort(met, function(a, b)
+        return ranks[a] > ranks[b] or ranks[a] == ranks[b] and a < b
+    end)
+    return met, reasons, #met > 1 and ranks[met[1]] > ranks[met[#met]]
 end
 
--- A new start time, or a release.
-function needs.edits_start(job_desc)
-    return count(job_desc.begin_time) or job_desc.priority == slurm.INFINITE
-end
-
-function needs.edits_placement(job_desc)
-    return job_desc.partition
-        or job_desc.features
-        or job_desc.req_nodes
-        or job_desc.exc_nodes
-        or job_desc.reservation
-        or count(job_desc.min_nodes)
+-- Gives the names in the directives the cluster's own spelling. Says what is wrong, if it lacks a type.
+function needs.respell(stated, cluster)
+    local unknown
+    local function spelt(name)
+        local known = cluster.types[name] and name or cluster.spelling[name:lower()]
+        unknown = unknown or not known and name
+        return known or name
+    end
+    local profile, speeds = cluster.profiles[(stated.profile or ""):lower()], stated.speeds and {}
+    for name, speed in pairs(stated.speeds or {}) do
+        speeds[spelt(name)] = speed
+    end
+    for index, name in ipairs(stated.types or {}) do
+        stated.types[index] = spelt(name)
+    end
+    stated.speeds, stated.profile = speeds, profile and profile.name or stated.profile
+    if unknown then
+        local known = table.concat(cluster.type_names, ", ")
+        return ("#FAIRPACK names %s, which is not a GPU type of this cluster. Its types are: %s."):format(unknown, known)
+    end
 end
 
 return needs

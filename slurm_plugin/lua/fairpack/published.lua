@@ -1,21 +1,20 @@
 -- Reads the table that the controller publishes. model/table.py describes its form.
 
+local records = require("fairpack.records")
 local words = require("fairpack.words")
 
-local MAX_BYTES = 4 * 1024 * 1024
-
-local function names(text)
-    return words.list(text, words.unquote)
-end
-
-local function number(text)
-    return assert(tonumber(text), "the table lacks a number")
-end
+local number, names = records.number, words.names
 
 local readers = {}
 
 function readers.cluster(cluster, _, values)
-    cluster.expires_s = number(values.expires_s)
+    cluster.steers_until_s = number(values.steers_until_s or 0)
+    cluster.made_s = number(values.made_s or 0)
+    cluster.order_budget = number(values.order_budget or 0)
+    cluster.tags_extra = values.parses_extra == "0" -- an earlier release's table does not say
+    cluster.controller_uids = values.controller_uids and words.set(words.list(values.controller_uids, number))
+    cluster.limited_types = names(values.limited_types)
+    cluster.preempt_type = values.preempt_type
     cluster.denying_qos = words.set(names(values.denying_qos))
     cluster.needs_every_partition = values.needs_every_partition == "1"
     cluster.packs = values.packs == "1"
@@ -23,54 +22,86 @@ function readers.cluster(cluster, _, values)
     cluster.defers_spread_cost = values.defers_spread_cost and number(values.defers_spread_cost)
 end
 
+function readers.preemptors(cluster, _, values)
+    local group = { victims = names(values.victims), contested = records.pairs(values.contested) }
+    for _, name in ipairs(names(values.names)) do
+        cluster.preemptors[name] = group
+    end
+    for _, name in ipairs(group.victims) do
+        cluster.victims[name] = true
+    end
+end
+
 function readers.type(cluster, name, values)
     cluster.types[name] = {
         speed = values.speed and number(values.speed),
         memory_mib = values.memory_mib and number(values.memory_mib),
         is_slice = values.is_slice == "1",
+        feature = values.feature and words.unquote(values.feature),
     }
+    cluster.type_names[#cluster.type_names + 1], cluster.spelling[name:lower()] = name, name
 end
 
 function readers.profile(cluster, name, values)
     local speeds, numbers = {}, words.list(values.speeds, number)
     for index, gpu_type in ipairs(names(values.types)) do
-        speeds[gpu_type] = numbers[index]
+        speeds[gpu_type:lower()] = numbers[index]
     end
-    cluster.profiles[name] = speeds
+    cluster.profiles[name:lower()] = { name = name, speeds = speeds }
 end
 
 function readers.partition(cluster, name, values)
-    local partition = { types = names(values.types), has_untyped_gpus = values.has_untyped_gpus == "1", shapes = {} }
+    local partition = {
+        types = names(values.types),
+        has_untyped_gpus = values.has_untyped_gpus == "1",
+        nodes = number(values.nodes or 0),
+        powered_down_types = names(values.powered_down_types),
+        shapes = {},
+    }
     for _, key in ipairs({ "cpus_per_gpu", "mib_per_gpu", "mib_per_cpu", "mib_per_node" }) do
         partition[key] = number(values[key])
     end
     cluster.partitions[name] = partition
 end
 
-function readers.shape(cluster, name, values)
-    local shape = { features = words.set(names(values.features)), free_gpus = words.list(values.free_gpus, number) }
+local function add_shape(partition, values, is_usable)
+    local shape = {
+        is_usable = is_usable,
+        features = words.set(names(values.features)),
+        features_text = values.features or "",
+        free_gpus = words.list(is_usable and values.free_gpus or "", number),
+        hostlist = values.hosts and words.unquote(values.hosts),
+        other_gres = {},
+    }
     for _, key in ipairs({ "gpus", "nodes", "cpus", "memory_mib", "sockets" }) do
         shape[key] = number(values[key])
     end
-    local shapes, gpu_type = cluster.partitions[name].shapes, words.unquote(values.gpu_type)
+    for _, pair in ipairs(records.pairs(values.other_gres)) do
+        shape.other_gres[pair[1]] = number(pair[2])
+    end
+    local shapes, gpu_type = partition.shapes, words.unquote(values.gpu_type)
     shapes[gpu_type] = shapes[gpu_type] or {}
     table.insert(shapes[gpu_type], shape)
 end
 
--- Reads the records from `first` up to the next partition's.
-local function read_section(cluster, text, first)
-    local section = text:sub(first, text:find("\npartition ", first + 1, true))
-    for kind, name, rest in section:gmatch("\n(%l+) (%S+)([^\n]*)") do
-        if readers[kind] then
-            readers[kind](cluster, words.unquote(name), words.pairs(rest))
-        end
-    end
+function readers.shape(cluster, name, values)
+    add_shape(cluster.partitions[name], values, true)
 end
 
-local function parse(text)
-    local is_whole = text:find("^fairpack%-table 1\n") and text:sub(-5) == "\nend\n"
-    assert(is_whole, "the table is cut short, or is not of version 1")
-    local cluster = { types = {}, profiles = {} }
+function readers.unavailable(cluster, name, values)
+    add_shape(cluster.partitions[name], values, false)
+end
+
+-- Reads the records from `first` up to the next partition's.
+local function read_section(cluster, text, first)
+    records.read(text:sub(first, text:find("\npartition ", first + 1, true)), readers, cluster)
+end
+
+local function parse(text, path)
+    records.check(text, "fairpack-table 1")
+    local cluster = { types = {}, type_names = {}, spelling = {}, profiles = {}, preemptors = {}, victims = {} }
+    cluster.limits_path = path:match("^(.-)[^/]*$") .. "limits.txt"
+    cluster.taken_gpus = {} -- by type, for the jobs that have come since
     -- Partitions are most of a large table, so each is read when a job first names it.
     cluster.partitions = setmetatable({}, {
         __index = function(partitions, name)
@@ -82,31 +113,29 @@ local function parse(text)
         end,
     })
     read_section(cluster, text, 1)
-    assert(cluster.expires_s, "the table has no expiry time")
+    assert(cluster.steers_until_s, "the table has no cluster record")
     return cluster
 end
 
-local function contents(path)
-    local file = io.open(path, "rb")
-    if not file then
-        return nil
-    end
-    local size = file:seek("end")
-    local text = size and size <= MAX_BYTES and file:seek("set") and file:read(size) or nil
-    file:close()
-    return text
-end
+local published, last_text, last_cluster, is_current = {}, nil, nil, false
 
-local published, last_text, last_cluster = {}, nil, nil
-
--- Nothing if the table is missing or stale. A damaged one raises an error, once.
+-- The last good table, if there ever was one. It `steers` only while its file is there, whole and in date.
 function published.read(path)
-    local text = contents(path)
+    local text = records.contents(path)
     if text ~= last_text then
-        last_text, last_cluster = text, nil
-        last_cluster = text and parse(text)
+        local ok, cluster = false, nil
+        if text then
+            ok, cluster = pcall(parse, text, path)
+        end
+        last_text, last_cluster, is_current = text, ok and cluster or last_cluster, ok
+        if text and not ok then
+            slurm.log_error("fairpack cannot read its table: %s", tostring(cluster))
+        end
     end
-    return last_cluster and os.time() < last_cluster.expires_s and last_cluster or nil
+    if last_cluster then
+        last_cluster.steers = is_current and os.time() < last_cluster.steers_until_s
+    end
+    return last_cluster
 end
 
 return published

@@ -8,6 +8,8 @@ local MAX_SCRIPT_BYTES, MAX_MENTIONS, MAX_LINE_BYTES = 64 * 1024, 20, 400
 
 local shards = {}
 
+shards.REPLACED = "this cluster gives a whole GPU in place of shards; to share one, add #FAIRPACK share=yes"
+
 local function without_shards(text)
     local kept, found, gpu_type = {}, false, nil
     for _, entry in ipairs(words.list(text)) do
@@ -38,12 +40,13 @@ function shards.as_whole_gpu(fields)
     end
 end
 
--- For a job that has a seat from an earlier run, a tres_per_node that asks for its GPU again. Else nothing.
+-- For a job that has shards of fairpack's, a tres_per_node that asks for its GPU again. Else nothing.
 -- The GPU cannot go back to the field that its owner used: in an edit, Lua cannot leave this one empty.
-function shards.unseated(per_node, note, restarts)
+function shards.unseated(per_node, note)
     local rest, has_shards = without_shards(per_node)
-    if has_shards and note.asked_gpu and note.seat_restarts ~= restarts then
-        return with(rest, (note.asked_gpu:gsub("=", ":")))
+    local asked_gpu = (note.asked_gpu or ""):match(":([^,]+)")
+    if has_shards and asked_gpu then
+        return with(rest, (words.unquote(asked_gpu):gsub("=", ":")))
     end
 end
 

@@ -1,32 +1,55 @@
--- fairpack's note in a job's AdminComment. slurm/tag.py describes it.
+-- fairpack's note on a job. slurm/tag.py describes it. Here a `note` has each value as the tag writes it.
 
 local words = require("fairpack.words")
 
 local PATTERN = " ?%[fairpack/1([%w_.+%%,:= -]*)%]"
-local MAX_BYTES = 4096
+-- These only describe the request, and are not worth a tag that `release` would have to take off.
+local DESCRIPTIONS = words.set({ "partitions", "spreads", "appends", "asked_max_nodes" })
+local DIRECTIVES = words.list("profile,types,speeds,gpu_mem_mib,movable,signal,grace_s,share,strategies,spread_cost,load")
 
 local tag = {}
 
-function tag.removed_from(comment)
+tag.MAX_EXTRA_BYTES = 1024 -- Slurm's
+tag.EMPTY = "[fairpack/1]"
+
+function tag.removed_from(text)
     local count
     repeat -- taking one out could join the halves of another
-        comment, count = comment:gsub(PATTERN, "")
+        text, count = text:gsub(PATTERN, "")
     until count == 0
-    return comment
+    return text
 end
 
-local function names(items)
-    local quoted = {}
-    for index, item in ipairs(items or {}) do
-        quoted[index] = words.quote(item)
+-- Nothing if the text has no tag.
+function tag.read(text)
+    local note
+    for found in (text or ""):gmatch(PATTERN) do
+        note = words.pairs(found)
     end
-    return items and table.concat(quoted, ",")
+    return note
+end
+
+-- "" if there is nothing to say.
+function tag.text(note)
+    local parts, is_needed = {}, false
+    for key, value in pairs(note) do
+        if value then
+            parts[#parts + 1] = key .. "=" .. (type(value) == "number" and ("%.14g"):format(value) or value)
+            is_needed = is_needed or not DESCRIPTIONS[key]
+        end
+    end
+    table.sort(parts)
+    return is_needed and "[fairpack/1 " .. table.concat(parts, " ") .. "]" or ""
+end
+
+function tag.after(other_text, text)
+    return other_text .. (other_text ~= "" and text ~= "" and " " or "") .. text
 end
 
 local function speeds_text(speeds)
     local items = {}
     for gpu_type, speed in pairs(speeds or {}) do
-        items[#items + 1] = words.quote(gpu_type) .. ":" .. speed
+        items[#items + 1] = ("%s:%.14g"):format(words.quote(gpu_type), speed)
     end
     table.sort(items)
     return speeds and table.concat(items, ",")
@@ -35,7 +58,7 @@ end
 local function strategies_text(strategies)
     local items = {}
     for index, strategy in ipairs(strategies or {}) do
-        items[index] = table.concat({ words.quote(strategy.name), strategy.mib, strategy.speed }, ":")
+        items[index] = ("%s:%d:%.14g"):format(words.quote(strategy.name), strategy.mib, strategy.speed)
     end
     return strategies and table.concat(items, ",")
 end
@@ -44,62 +67,41 @@ local function flag(answer)
     return answer ~= nil and (answer and 1 or 0)
 end
 
--- The comment with this note after it, or nothing if the note is too long.
-function tag.written_into(comment, note)
-    local parts, wishes = {}, note.directives
-    local function add(key, value)
-        parts[#parts + 1] = value and " " .. key .. "=" .. value or nil
-    end
-    add("gave_type", note.gave_type and words.quote(note.gave_type))
-    add("partitions", names(note.partitions))
-    add("spreads", note.spreads and 1)
-    add("appends", note.appends and 1)
-    add("fits_shards", note.fits_shards and 1)
-    add("asked_max_nodes", note.asked_max_nodes)
-    add("deferred_until_s", note.deferred_until_s)
-    add("profile", wishes.profile and words.quote(wishes.profile))
-    add("types", names(wishes.types))
-    add("speeds", speeds_text(wishes.speeds))
-    add("gpu_mem_mib", wishes.gpu_mem_mib)
-    add("movable", flag(wishes.movable))
-    add("signal", wishes.signal)
-    add("grace_s", wishes.grace_s)
-    add("share", flag(wishes.share))
-    add("strategies", strategies_text(wishes.strategies))
-    add("spread_cost", wishes.spread_cost)
-    add("load", wishes.load)
-    add("planned", wishes.planned and 1)
-
-    local text = table.concat(parts)
-    if text == "" then
-        return comment or ""
-    elseif #text > MAX_BYTES then
-        return nil
-    end
-    return ((comment or "") ~= "" and comment .. " " or "") .. "[fairpack/1" .. text .. "]"
+function tag.of_directives(stated)
+    return {
+        profile = stated.profile and words.quote(stated.profile),
+        types = words.joined(stated.types),
+        speeds = speeds_text(stated.speeds),
+        gpu_mem_mib = stated.gpu_mem_mib,
+        movable = flag(stated.movable),
+        signal = stated.signal,
+        grace_s = stated.grace_s,
+        share = flag(stated.share),
+        strategies = strategies_text(stated.strategies),
+        spread_cost = stated.spread_cost,
+        load = stated.load,
+        planned = stated.planned and 1,
+    }
 end
 
--- As much of the note as a later edit needs.
-function tag.read(comment)
-    local values = {}
-    for text in (comment or ""):gmatch(PATTERN) do
-        values = words.pairs(text)
-    end
-    local speeds = values.speeds and {}
-    for gpu_type, speed in (values.speeds or ""):gmatch("([^,:]+):([^,]+)") do
+function tag.has_directives(note)
+    return words.first(DIRECTIVES, function(key)
+        return note[key]
+    end)
+end
+
+-- As many of them as choose a job's types.
+function tag.directives_in(note)
+    local speeds = note.speeds and {}
+    for gpu_type, speed in (note.speeds or ""):gmatch("([^,:]+):([^,]+)") do
         speeds[words.unquote(gpu_type)] = tonumber(speed)
     end
-    local asked_gpu = (values.asked_gpu or ""):match(":([^,]+)")
     return {
-        asked_gpu = asked_gpu and words.unquote(asked_gpu),
-        seat_restarts = tonumber(values.seat_restarts or 0),
-        gave_type = values.gave_type and words.unquote(values.gave_type),
-        directives = {
-            profile = values.profile and words.unquote(values.profile),
-            types = values.types and words.list(values.types, words.unquote),
-            speeds = speeds,
-            gpu_mem_mib = values.gpu_mem_mib and tonumber(values.gpu_mem_mib),
-        },
+        profile = note.profile and words.unquote(note.profile),
+        types = note.types and words.names(note.types),
+        speeds = speeds,
+        gpu_mem_mib = tonumber(note.gpu_mem_mib or ""),
+        planned = note.planned == "1",
     }
 end
 

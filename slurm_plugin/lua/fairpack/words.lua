@@ -39,4 +39,38 @@ function words.pairs(text)
     return values
 end
 
+function words.names(text)
+    return words.list(text, words.unquote)
+end
+
+-- The other way round. Nothing for no list.
+function words.joined(names)
+    local quoted = {}
+    for index, name in ipairs(names or {}) do
+        quoted[index] = words.quote(name)
+    end
+    return names and table.concat(quoted, ",")
+end
+
+function words.filtered(items, test)
+    local kept = {}
+    for _, item in ipairs(items) do
+        kept[#kept + 1] = test(item) and item or nil
+    end
+    return kept
+end
+
+function words.first(items, test)
+    for _, item in ipairs(items) do
+        if test(item) then
+            return item
+        end
+    end
+end
+
+-- A user's text, fit to stand in a message.
+function words.shown(text)
+    return (text:sub(1, 60):gsub("[^ -~]", "?"))
+end
+
 return words

@@ -1,0 +1,89 @@
+-- How much of a job's list Slurm may try in order. It preempts, or wakes a node, on one type before it tries the
+-- next, so the order stops at the first type where it might.
+
+local words = require("fairpack.words")
+
+local LOADED_S = os.time()
+
+local order = {}
+
+-- When a job last came to each partition, by the partition or QoS that says who may preempt it.
+local arrivals = { partition_prio = {}, qos = {} }
+
+local function note(by_victim, victim, partition, now_s)
+    by_victim[victim] = by_victim[victim] or {}
+    by_victim[victim][partition] = now_s
+end
+
+-- For every job, also one without GPUs: Slurm may preempt that for its node's CPUs.
+function order.note_arrival(partition_names, qos_names, cluster)
+    local now_s = os.time()
+    for _, partition in ipairs(partition_names) do
+        note(arrivals.partition_prio, partition, partition, now_s)
+        for _, qos in ipairs(qos_names) do
+            if cluster and cluster.victims[qos] then -- so that made-up names take no memory
+                note(arrivals.qos, qos, partition, now_s)
+            end
+        end
+    end
+end
+
+local function add_contested(unsafe, group, places, cluster)
+    local is_own = {}
+    for _, place in ipairs(places) do
+        is_own[place.name] = true
+    end
+    for _, pair in ipairs(group.contested) do
+        unsafe[pair[2]] = unsafe[pair[2]] or is_own[pair[1]]
+    end
+    for _, victim in ipairs(group.victims) do
+        for name, at_s in pairs(arrivals[cluster.preempt_type][victim] or {}) do
+            local partition = at_s >= cluster.made_s and cluster.partitions[name]
+            for _, gpu_type in ipairs(partition and partition.types or {}) do
+                unsafe[gpu_type] = true
+            end
+        end
+    end
+end
+
+-- How many of the leading types are safe to try singly.
+function order.preferred(types, job, places, cluster)
+    local unsafe, claims = {}, cluster.preempt_type == "qos" and job.qos or {}
+    for _, place in ipairs(places) do
+        for _, gpu_type in ipairs(place.partition.powered_down_types) do
+            unsafe[gpu_type] = true
+        end
+        if cluster.preempt_type == "partition_prio" then
+            claims[#claims + 1] = place.name
+        end
+    end
+    for _, claim in ipairs(claims) do
+        local group = cluster.preemptors[claim]
+        if group and LOADED_S > cluster.made_s then -- what came in between is forgotten
+            return 0
+        elseif group then
+            add_contested(unsafe, group, places, cluster)
+        end
+    end
+    for index, gpu_type in ipairs(types) do
+        if unsafe[gpu_type] then
+            return index - 1
+        end
+    end
+    return #types
+end
+
+-- Whether the table has room for one more list that is only an order.
+function order.spend(cluster)
+    cluster.order_budget = cluster.order_budget - 1
+    return cluster.order_budget >= 0
+end
+
+-- Not where Slurm could have given it GPUs that the list would leave out.
+function order.suits(job, places)
+    return job.takes_order and not job.is_exempt and not words.first(places, function(place)
+        return place.has_changed
+    end)
+end
+
+return order
