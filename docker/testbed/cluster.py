@@ -105,6 +105,7 @@ class Testbed:
             list(pool.map(self._boot, self.recipe.nodes))
         self.run(_CLEAR_FAIRPACK + accounts.creation_script(self.recipe))
         self._await_idle_nodes()
+        self.reconfigure()
         self._first_accounts, self._first_layout = self.run(accounts.LISTING).stdout, self.run(_LAYOUT).stdout
 
     @property
@@ -174,13 +175,17 @@ class Testbed:
     def _adopt(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.write("/etc/slurm/slurm.conf", recipe.slurm_conf())
+        self.reconfigure()
+
+    def reconfigure(self) -> None:
+        """Slurm then also works fair share out. Until it has, a new account's jobs have the priority 1."""
         self.run("scontrol reconfigure")
 
         def registered() -> int:
             """A node's version is forgotten with the rest, and known again once the node has registered."""
             return self.run("scontrol show nodes", check=False).stdout.count(" Version=")
 
-        wait_until(lambda: registered() == len(recipe.nodes), what="the nodes to register")
+        wait_until(lambda: registered() == len(self.recipe.nodes), what="the nodes to register")
 
     def reset(self) -> None:
         """No jobs, cron line, files or state; accounts, limits, nodes and slurm.conf as they first were."""
@@ -191,14 +196,15 @@ class Testbed:
             "scontrol show reservations | grep -o '^ReservationName=[^ ]*' | xargs -rn1 scontrol delete\n"
             "sinfo -hN -t drain,down -o %N | sort -u | xargs -rI@ scontrol update node=@ state=resume"
         )
-        if self.recipe != self._first_recipe or self.run(_LAYOUT).stdout != self._first_layout:
-            self._adopt(self._first_recipe)
+        if self.recipe != self._first_recipe:
+            self._adopt(self._first_recipe)  # first, since a partition may name a QoS that is to go
         if self.run(accounts.LISTING).stdout != self._first_accounts:
             self.run(accounts.restoring_script(self.recipe), check=False)
+        self.run(accounts.forgetting_script(self.recipe), check=False)
+        self.reconfigure()
         if self.run(f"{accounts.LISTING}\n{_LAYOUT}").stdout != self._first_accounts + self._first_layout:
             self.down()  # slower, but no test may inherit what another left
             self._up()
-        self.run(accounts.forgetting_script(self.recipe))
         self._await_idle_nodes()
 
     def cancel_jobs(self) -> None:

@@ -8,6 +8,7 @@ import pytest
 from testbed import NoDebianError, Recipe, Testbed
 from testbed.image import ensure_image
 
+from tests.cluster import everyday_site
 from tests.cluster.remote import Remote
 
 
@@ -58,6 +59,11 @@ def recipe():
 @pytest.fixture
 def cluster(testbeds, recipe):
     return testbeds(recipe)
+
+
+@pytest.fixture
+def site(testbeds):
+    return everyday_site.Site(testbeds(everyday_site.RECIPE))
 
 
 @pytest.fixture
