@@ -111,8 +111,8 @@ class SlurmCluster:
     def set_limits(self, changes: Sequence[SetLimit]) -> None:
         self._require_release()
         with _understood():
-            comments = self._read_accounting().comments()
-        to_run = commands.set_limits(changes, self._settings, self._known_config()["ClusterName"], comments)
+            accounting = self._read_accounting()
+        to_run = commands.set_limits(changes, accounting, self._known_config()["ClusterName"])
         # One missing QoS does not keep the other accounts from their limits.
         with ThreadPoolExecutor(_LIMIT_WRITERS) as pool:
             failures = list(filter(None, pool.map(self._refusal, to_run)))

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from slurm_plugin.model.job import Job, Obstacle, State
 from slurm_plugin.model.plan import Action, EditJob, SetLimit
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.slurm.accounting import managed_qos_name
+from slurm_plugin.slurm.accounting import Accounting, managed_qos_name
 from slurm_plugin.slurm.edits import edit, retag, update_of
 from slurm_plugin.slurm.limit_notes import noted
 from slurm_plugin.slurm.tag_fields import tag_of
@@ -21,7 +21,7 @@ def commands_for(
 ) -> list[Command]:
     """`job` is the action's target as the snapshot has it, and None for a limit, whose note is left out."""
     if isinstance(action, SetLimit):
-        return set_limits([action], settings, cluster_name, {})
+        return set_limits([action], Accounting(settings), cluster_name)
     if job is None:
         return []
     if isinstance(action, EditJob):
@@ -38,13 +38,9 @@ def _printable(word: str) -> str:
     return word.encode(errors="replace").decode()
 
 
-def set_limits(
-    changes: Sequence[SetLimit], settings: Settings, cluster_name: str, comments: Mapping[str, str]
-) -> list[Command]:
-    """One command for all the accounts that get the same values. The rest of GrpTRES stays as it is.
-
-    `comments` has, by account, the text in which the note of these limits is kept.
-    """
+def set_limits(changes: Sequence[SetLimit], accounting: Accounting, cluster_name: str) -> list[Command]:
+    """One command for all the accounts that get the same values. The rest of GrpTRES stays as it is."""
+    settings, comments, present = accounting.settings, accounting.comments(), accounting.limits()
     on_qos = settings.limits.on == "qos"
     by_account = defaultdict(list)
     for change in changes:
@@ -53,7 +49,8 @@ def set_limits(
     for account, own in by_account.items():
         limits = sorted(f"gres/gpu:{each.gpu_type}={-1 if each.new is None else each.new}" for each in own)
         values = [f"GrpTRES={','.join(limits)}"]
-        if account in comments and (comment := noted(comments[account], own)) != comments[account]:
+        comment = noted(comments.get(account, ""), present.get(account, {}), own)
+        if comment != comments.get(account, comment):
             values.append(f"{'Description' if on_qos else 'Comment'}={comment}")
         accounts_by_values[tuple(values)].append(account)
 

@@ -10,7 +10,7 @@ from slurm_plugin.slurm.arrays import parse_tasks
 from slurm_plugin.slurm.list_rewrites import write_list
 from slurm_plugin.slurm.rewrites import Fields, write_gres, write_place
 from slurm_plugin.slurm.runner import Runner
-from slurm_plugin.slurm.tag import UNLIMITED_S, Tag
+from slurm_plugin.slurm.tag import UNLIMITED_S, Tag, has_tag
 from slurm_plugin.slurm.tag_fields import changed_fields, tag_of, tagged
 from slurm_plugin.slurm.updates import Update, send_updates
 from slurm_plugin.slurm.values import format_limit
@@ -68,6 +68,8 @@ def edit(job: Job, new: Steering) -> Edit:
     native = tagged(job.native, tag.essential())
     if not (fields := fields | changed_fields(job.native, native)):
         return Edit(job, native)
+    if has_tag(native.extra):  # by this the plugin tells the update from an edit of the owner's
+        fields |= changed_fields(native._replace(extra=""), native)
     update = update_of(job, fields)
     if new in (old, job.unsteered):  # putting it back covers the tasks that it stands for
         update = update._replace(tasks=(*update.tasks, *parse_tasks(job.native.unlisted_tasks)))

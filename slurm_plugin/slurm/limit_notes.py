@@ -22,12 +22,14 @@ def ceilings(comment: str, limits: Mapping[str, int], spellings: Mapping[str, st
     return {name: ceiling for name, written, ceiling in entries if limits.get(name) == written}
 
 
-def noted(comment: str, changes: Iterable[SetLimit]) -> str:
+def noted(comment: str, limits: Mapping[str, int], changes: Iterable[SetLimit]) -> str:
     """The comment after these changes. One that sacctmgr could not write back as it is gets no note."""
     text = _NOTE.sub("", comment)
     if text != text.lower() or re.search(r"[\"'\\\n\ufffd]", text):
         return comment
-    entries = _entries(comment) | {each.gpu_type.lower(): (each.new, each.ceiling) for each in changes}
+    present = {name.lower(): gpus for name, gpus in limits.items()}
+    entries = {name: values for name, values in _entries(comment).items() if values[0] == present.get(name)}
+    entries |= {each.gpu_type.lower(): (each.new, each.ceiling) for each in changes}
     words = [
         f"{quote(name)}={written}:{ceiling}".lower()
         for name, (written, ceiling) in sorted(entries.items())

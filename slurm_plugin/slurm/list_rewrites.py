@@ -19,7 +19,8 @@ def without_list(row: Row, tag: Tag, layout: Layout) -> tuple[Row, tuple[str, ..
     is_listed = row.constraint in forms(tag.asked_constraint, features, tag.preferred)
     if row.state != "PENDING":  # squeue then shows only what it started by, Features or Prefer
         is_listed = is_listed or (bool(features) and row.constraint in prefers)
-    if tag.asked_prefer and text_of(row.prefer) in {"", *prefers}:
+    # The plugin cannot empty a field in an edit, and makes Prefer the same as Features.
+    if tag.asked_prefer and text_of(row.prefer) in {"", row.constraint, *prefers}:
         row = row._replace(prefer=tag.asked_prefer)
     if not is_listed:
         return row, (), 0

@@ -100,12 +100,6 @@ def _strategies(text: str) -> tuple[Strategy, ...]:
     return tuple(Strategy(unquote(name), _whole(mib), _amount(speed)) for name, mib, speed in triples)
 
 
-def _signal(text: str) -> str:
-    if not text.isalnum():
-        raise ValueError(text)
-    return text
-
-
 def _hostlist(text: str) -> str:
     count_hosts(hostlist := unquote(text))
     return hostlist
@@ -123,7 +117,9 @@ def _is_one_gpu(text: str) -> bool:
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(["gave_type", "ran_on", "profile", "partner", "strategy", "asked_excluded"], unquote),
+    **dict.fromkeys(
+        ["gave_type", "ran_on", "profile", "signal", "partner", "strategy", "asked_excluded"], unquote
+    ),
     **dict.fromkeys(["asked_constraint", "asked_prefer"], unquote),
     **dict.fromkeys(["asked_limit_s", "ran_on_restarts", "held_restarts", "preferred"], _whole),
     **dict.fromkeys(["gpu_mem_mib", "grace_s", "shards", "seat_restarts", "tasks_per_gpu"], _whole),
@@ -131,7 +127,6 @@ _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["gave_limit_s", "site_factor", "gave_excluded_crc"], partial(_whole, least=-_LARGEST)),
     **dict.fromkeys(["spreads", "appends", "movable", "share", "planned", "pins", "fits_shards"], "1".__eq__),
     **dict.fromkeys(["partitions", "types", "gave_types", "gave_features"], _names),
-    "signal": _signal,
     "speeds": _speeds,
     "strategies": _strategies,
     "spread_cost": _amount,
@@ -155,6 +150,10 @@ def read_tag(field: str) -> Tag:
     return Tag(**values, directives=directives)
 
 
+def has_tag(field: str) -> bool:
+    return _TAG.search(field) is not None
+
+
 def is_only_a_tag(field: str) -> bool:
     return field.startswith("[") and _TAG.fullmatch(field) is not None
 
@@ -167,7 +166,7 @@ def with_tag(field: str, tag: Tag) -> str:
     words = [
         f"{key}={_text(value)}" for key, value in values.items() if key in _READERS and value != defaults[key]
     ]
-    while _TAG.search(field):  # taking one out could join the halves of another
+    while has_tag(field):  # taking one out could join the halves of another
         field = _TAG.sub("", field)
     return " ".join(filter(None, [field, f"[fairpack/1 {' '.join(words)}]" if words else ""]))
 

@@ -4,14 +4,14 @@ AdminComment belongs to the site's other tools. The first release kept every tag
 """
 
 from slurm_plugin.model.job import Native
-from slurm_plugin.slurm.tag import NO_TAG, Tag, read_tag, with_tag
+from slurm_plugin.slurm.tag import NO_TAG, Tag, has_tag, read_tag, with_tag
 
 _MAX_EXTRA_BYTES = 1024
 
 
 def tag_in(extra: str, admin_comment: str) -> Tag:
-    tag = read_tag(extra)
-    return read_tag(admin_comment) if tag == NO_TAG else tag
+    """Even an empty tag in Extra counts. With one, the plugin hides an old tag, which it cannot remove."""
+    return read_tag(extra if has_tag(extra) else admin_comment)
 
 
 def tag_of(native: Native) -> Tag:
@@ -30,7 +30,7 @@ def tagged(native: Native, tag: Tag) -> Native:
 
 
 def has_old_tag(native: Native) -> bool:
-    if read_tag(native.admin_comment) == NO_TAG:
+    if not has_tag(native.admin_comment):
         return False
     return tagged(native, tag_of(native)).admin_comment != native.admin_comment
 
@@ -45,4 +45,4 @@ def changed_fields(old: Native, new: Native) -> dict[str, str]:
 
 
 def _holding(text: str, tag: Tag) -> str:
-    return text if read_tag(text) == tag else with_tag(text, tag)
+    return text if read_tag(text) == tag != NO_TAG else with_tag(text, tag)
