@@ -74,10 +74,11 @@ class Watch(NamedTuple):
     account: str
     start_s: float
     use_per_s: float
+    groups: tuple[str, ...] = ()  # of jobs like it, beside its account's
 
 
 class Tally(NamedTuple):
-    """An account's recent runs."""
+    """The recent runs of an account, or of a group of like jobs."""
 
     used: float  # the parts of their time limits, added up
     ended: float
@@ -101,7 +102,7 @@ class Memory:
     promised: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # job: type to start on, since
     stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
     watched: Mapping[str, Watch] = field(default_factory=dict)  # by job
-    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account
+    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account or group
     # Recent waits that ended in each tier of the network, by tier and GPU count.
     waits_s: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 

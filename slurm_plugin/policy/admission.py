@@ -18,7 +18,7 @@ JUST_BEFORE_S = 300
 
 def admit(schedule: Schedule, queues: Queues) -> None:
     """Hand out the free GPUs in turn. The first job that a type cannot hold has nodes gathered for it."""
-    open_types = set(schedule.demand.capacity)
+    open_types = set(schedule.snapshot.gpu_types)
     for candidate, option, _ in queues.in_turn(open_types):
         job, gpu_type = candidate.job, option.gpu_type
         is_reserved = gpu_type in schedule.reservations
@@ -29,12 +29,25 @@ def admit(schedule: Schedule, queues: Queues) -> None:
         elif placement := schedule.find(candidate, option):
             schedule.stop(candidate)
             schedule.start(Turn(candidate, option, Step.START), placement)
-        elif not (job.holdings or is_reserved or _fits_elsewhere(schedule, queues, candidate)):
+        elif not (job.holdings or is_reserved or _fits_elsewhere(schedule, candidate)):
             _reserve(schedule, candidate, option)
 
 
+def take_faster_types(schedule: Schedule) -> None:
+    """Slurm will give each job that starts the fastest type that nobody has taken, whatever its price."""
+    for turn in list(schedule.turns.values()):
+        candidate = turn.candidate
+        if turn.step is not Step.START or turn.seat or candidate.job.holdings:
+            continue
+        for option in (o for o in candidate.menu.options.values() if o.speed > turn.option.speed):
+            if not bar(schedule, candidate, option) and (placement := schedule.find(candidate, option)):
+                schedule.stop(candidate)
+                schedule.start(turn._replace(option=option), placement)
+                break
+
+
 def line_up(schedule: Schedule, queues: Queues) -> None:
-    """Type and order enough jobs to take the GPUs that may free before the next cycle."""
+    """Order enough jobs to take the GPUs that may free before the next cycle."""
     wanted_gpus = Counter(dict.fromkeys(schedule.demand.capacity, LEAST_LINE_GPUS))
     for job, *_ in schedule.demand.running:
         if job.id not in schedule.turns and (job.start_s or 0) >= schedule.clock_s - JUST_BEFORE_S:
@@ -56,9 +69,9 @@ def line_up(schedule: Schedule, queues: Queues) -> None:
             open_types.remove(option.gpu_type)
 
 
-def _fits_elsewhere(schedule: Schedule, queues: Queues, candidate: Candidate) -> bool:
+def _fits_elsewhere(schedule: Schedule, candidate: Candidate) -> bool:
     return any(
-        not queues.would_rather_wait(candidate, option)
+        not schedule.would_rather_wait(candidate, option)
         and not bar(schedule, candidate, option)
         and schedule.find(candidate, option)
         for option in candidate.menu.options.values()
@@ -86,7 +99,7 @@ def _ends(schedule: Schedule, gpu_type: str) -> list[tuple[float, str, Placement
     ]
     for job_id, placement in schedule.placements.items():
         turn = schedule.turns[job_id]
-        ends.append((schedule.limit_end_s(turn.candidate, turn.option), job_id, placement))
+        ends.append((schedule.limit_end_s(turn.candidate), job_id, placement))
     return ends
 
 

@@ -35,26 +35,21 @@ def plain_part_gpus(schedule: Schedule, account: str, gpu_type: str) -> int:
 
 def _passes_a_site_limit(schedule: Schedule, candidate: Candidate, option: Option) -> bool:
     job, gpu_type = candidate.job, option.gpu_type
-    account = schedule.snapshot.accounts.get(job.account)
+    if not schedule.limits.tallies_of(job):
+        return False
+    # Slurm does not count shards, but the admin's ceiling is meant for them too.
     after_gpus = schedule.used[job.account, gpu_type] + option.gpus * (
         not schedule.regroups(candidate, option)
     )
-    if after_gpus > schedule.memory.ceilings.get(job.account, {}).get(gpu_type, math.inf):
-        return True
-    if account is None:
-        return False
-    if after_gpus > account.type_caps.get(gpu_type, math.inf):
-        return True
-    if account.gpu_cap is None or job.holdings:
-        return False
-    return (
-        sum(schedule.used[job.account, u] for u in schedule.demand.capacity) + option.gpus > account.gpu_cap
-    )
+    ceiling = schedule.memory.ceilings.get(job.account, {}).get(gpu_type, math.inf)
+    return after_gpus > ceiling or not schedule.is_within_limits(candidate, option)
 
 
 def _borrows_too_long(schedule: Schedule, candidate: Candidate, option: Option) -> bool:
     job, longest_s = candidate.job, schedule.settings.admission.max_borrow_s
     if longest_s is None or candidate.movable or (job.asked_limit_s or UNLIMITED_S) <= longest_s:
+        return False
+    if not schedule.demand.is_common(job):
         return False
     # A job larger than its account's whole part may run alone, or it could never run.
     used_gpus = schedule.used[job.account, option.gpu_type]

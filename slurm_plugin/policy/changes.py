@@ -1,21 +1,23 @@
 """The last stage: the difference between the schedule and what Slurm holds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from slurm_plugin.model.job import ANYWHERE, State, Steering
+from slurm_plugin.model.job import Job, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
-from slurm_plugin.policy.limits import limit_changes
-from slurm_plugin.policy.reasons import requeue_reason, turn_reason
+from slurm_plugin.policy.limits import limit_changes, limits_after
+from slurm_plugin.policy.reasons import OLD_TAG, requeue_reason, resting_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule
-from slurm_plugin.policy.steerings import is_at_rest, resting, wanted_steerings
+from slurm_plugin.policy.steerings import wanted_steerings
+
+RATIONED_WRITING_S = 20  # the longest that a cycle writes for, where slurmctld rations its calls
 
 
 def changes(schedule: Schedule) -> tuple[list[Action], int]:
     """The most pressing changes within the cap, in the order to apply them, and the number left over."""
-    steerings = wanted_steerings(schedule)
-    types = {job_id: steering.gpu_type for job_id, steering in steerings.items()}
-    limits = limit_changes(schedule, types) if schedule.settings.enable.limits else []
+    limits = limit_changes(schedule) if schedule.settings.enable.limits else []
+    steerings = wanted_steerings(schedule, limits_after(schedule.snapshot.limits, limits))
     edits = list(_edits(schedule, steerings))
     requeues = _requeues_by_heir(schedule, steerings)
     # A guest's seat is no use without its host's restart.
@@ -34,6 +36,8 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
     ]
 
     most = schedule.settings.cycle.max_changes
+    if calls_per_s := schedule.snapshot.calls_per_s:
+        most = min(most, math.ceil(calls_per_s * RATIONED_WRITING_S))
     chosen = pressing[:most]
     for together in (group for group in requeues.values() if len(group) <= most):
         if len(chosen) + len(together) > most:
@@ -48,31 +52,31 @@ def changes(schedule: Schedule) -> tuple[list[Action], int]:
 def _edits(schedule: Schedule, steerings: Mapping[str, Steering]) -> Iterator[EditJob]:
     for job_id, turn in schedule.turns.items():
         job = turn.candidate.job
-        if not job.holdings and steerings[job_id] != job.steering:
+        if not job.holdings and _differs(job, steerings[job_id]):
             yield EditJob(job_id, job.steering, steerings[job_id], turn_reason(schedule, turn))
-    for job, menu, *_ in schedule.demand.waiting:
-        if job.id not in schedule.turns and steerings[job.id] != job.steering:
-            reason = "other jobs are ahead of it in line" if menu.options else "no one GPU type will do"
-            yield EditJob(job.id, job.steering, steerings[job.id], reason)
-    yield from _freed_outsiders(schedule)
-    # A raised time limit may be the very thing that Slurm objects to.
-    for job in schedule.snapshot.jobs:
-        if (
-            not job.obstacle
-            or job.exemption
-            or job.state is not State.PENDING
-            or job.id in schedule.memory.leaving
-        ):
-            continue
-        if not is_at_rest(job) and (new := resting(schedule, schedule.demand.candidate(job))) != job.steering:
-            yield EditJob(job.id, job.steering, new, "it cannot start at present")
+    for job, *_ in (*schedule.demand.waiting, *schedule.demand.blocked):
+        if job.id not in schedule.turns and _differs(job, steerings[job.id]):
+            yield EditJob(job.id, job.steering, steerings[job.id], resting_reason(schedule, job))
+    yield from _exempt_jobs_put_back(schedule)
+    for job, *_ in schedule.demand.running if schedule.settings.enable.gres_edits else ():
+        if job.has_old_tag and job.id not in schedule.turns and job.id not in schedule.sharing:
+            yield EditJob(job.id, job.steering, job.steering, OLD_TAG)
 
 
-def _freed_outsiders(schedule: Schedule) -> Iterator[EditJob]:
-    """For jobs that were placed, and that their owners have since made Slurm's to place."""
-    for job in schedule.demand.exempt:
-        if job.steering.place != ANYWHERE or job.steering.seat:
-            new = job.steering._replace(place=ANYWHERE, seat=None)
+def _differs(job: Job, new: Steering) -> bool:
+    return new != job.steering or job.has_old_tag
+
+
+def _exempt_jobs_put_back(schedule: Schedule) -> Iterator[EditJob]:
+    """For jobs that were steered, and that their owners have since made Slurm's to place.
+
+    One under a typed limit keeps the types that the plugin gave it, or it would escape that limit.
+    """
+    for job in schedule.demand.exempt if schedule.settings.enable.gres_edits else ():
+        new, present = job.unsteered, job.steering
+        if schedule.limits.limited_types(job):
+            new = new._replace(gpu_type=present.gpu_type, types=present.types, preferred=present.preferred)
+        if _differs(job, new):
             yield EditJob(job.id, job.steering, new, "it is now left for Slurm to place")
 
 
@@ -84,8 +88,8 @@ def _longer_limits(schedule: Schedule) -> Iterator[EditJob]:
         if not (sharing and job.steering.seat and limit_s) or job.id in schedule.turns:
             continue
         option = menu.options.get(job.holdings[0].gpu_type)
-        if option and limit_s * sharing.kept < (menus.time_limit_s(job, option) or 0):
-            longer_s = menus.shared_limit_s(job, option, sharing.kept) or 0
+        if option and limit_s * sharing.kept < (job.asked_limit_s or 0):
+            longer_s = menus.slowed_limit_s(job, option, sharing.kept) or 0
             if longer_s > limit_s:
                 reason = f"it keeps {sharing.kept:.0%} of its speed beside job {sharing.partner.id}"
                 yield EditJob(job.id, job.steering, job.steering._replace(time_limit_s=longer_s), reason)

@@ -11,7 +11,7 @@ from slurm_plugin.model.settings import HOUR_S, Settings
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Menu, Option
 from slurm_plugin.policy.run_times import UNLIMITED_S
-from slurm_plugin.policy.schedule import Schedule, current_option
+from slurm_plugin.policy.schedule import Schedule
 
 AGEING_S = 96 * HOUR_S  # a wait this long makes up for being e times larger
 GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes are gathered
@@ -39,10 +39,10 @@ class Costs:
         """On its fastest type. One that has outrun the guess is taken to be well short of its end."""
         if not candidate.job.holdings:
             return candidate.run_s
-        done_s = (
-            max(self._schedule.clock_s - (candidate.job.start_s or 0), 0) * current_option(candidate).speed
-        )
-        return max(candidate.run_s - done_s, done_s / 2)
+        job, ran_s = candidate.job, max(self._schedule.clock_s - (candidate.job.start_s or 0), 0)
+        speed = candidate.menu.speeds.get(job.holdings[0].gpu_type, 1.0)
+        most_s = max((job.steering.time_limit_s or math.inf) - ran_s, 1) * speed
+        return min(max(candidate.run_s - ran_s * speed, ran_s * speed / 2), most_s)
 
     def size(self, candidate: Candidate, left_s: float) -> float:
         """Small jobs first. Age counts against size without bound, so none starves."""

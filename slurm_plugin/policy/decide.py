@@ -8,7 +8,7 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import partners
 from slurm_plugin.model.plan import Memory, Plan, Standing
 from slurm_plugin.model.settings import Enable, Settings
-from slurm_plugin.policy.admission import admit, line_up
+from slurm_plugin.policy.admission import admit, line_up, take_faster_types
 from slurm_plugin.policy.changes import changes
 from slurm_plugin.policy.consolidation import Consolidation
 from slurm_plugin.policy.demand import Demand, gather_demand
@@ -16,20 +16,21 @@ from slurm_plugin.policy.entitlement import entitle
 from slurm_plugin.policy.grants import Grants, Slot, carry_forward, grant, shortfalls
 from slurm_plugin.policy.menu import Menu
 from slurm_plugin.policy.moves import make_room
-from slurm_plugin.policy.outsiders import overdue
 from slurm_plugin.policy.packing import pack
 from slurm_plugin.policy.pairs import keep_seats, split_pairs
 from slurm_plugin.policy.queueing import Queues
-from slurm_plugin.policy.run_times import count_ended, watches
+from slurm_plugin.policy.run_times import count_ended
 from slurm_plugin.policy.schedule import Schedule
 from slurm_plugin.policy.stalls import newly_stalled, promises
 
 
 def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
-    schedule, _ = work_out(snapshot, memory, settings)
+    schedule = work_out(snapshot, memory, settings)
     actions, deferred = changes(schedule)
     still_waiting = (
-        c for c in schedule.demand.waiting if c.menu.options and c.job.id not in schedule.placements
+        c
+        for c in schedule.demand.waiting
+        if c.menu.options and c.job.id not in schedule.placements and schedule.demand.is_common(c.job)
     )
     # While fairpack only observes, nobody runs up a debt to it.
     backlogged = sorted({c.job.account for c in still_waiting}) if settings.enable != Enable() else []
@@ -37,44 +38,42 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
         schedule.memory,
         entitlement=schedule.grants.entitlement,
         shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
-        watched=watches(schedule.demand.running),
+        watched=schedule.demand.run_times.watches(c.job for c in schedule.demand.running),
         promised={} if deferred else promises(schedule),
     )
     quiet_until_s = snapshot.now_s if schedule.placements or deferred else _next_timer_s(schedule)
     return Plan(tuple(actions), _standings(schedule), memory, deferred, quiet_until_s)
 
 
-def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> tuple[Schedule, Queues]:
+def work_out(snapshot: Snapshot, memory: Memory, settings: Settings) -> Schedule:
     if settings.enable.can_consolidate:
         memory = Consolidation(snapshot, memory, settings).with_new_waits()
     memory = count_ended(carry_forward(memory, snapshot.now_s, settings), snapshot)
     demand = gather_demand(snapshot, memory, settings)
     grants = grant(entitle(demand, memory.entitlement, settings.shares.mode), memory, settings)
-    schedule, queues = _schedule(snapshot, memory, settings, demand, grants)
+    schedule = _schedule(snapshot, memory, settings, demand, grants)
     if wiser := newly_stalled(schedule):
         return _schedule(snapshot, wiser, settings, demand, grants)
-    return schedule, queues
+    return schedule
 
 
 def _schedule(
     snapshot: Snapshot, memory: Memory, settings: Settings, demand: Demand, grants: Grants
-) -> tuple[Schedule, Queues]:
+) -> Schedule:
     schedule = Schedule(snapshot, memory, settings, demand, grants)
-    if overdue(schedule):
-        # Without a place in line, no job could be sure of the GPUs that a requeue frees for it.
-        schedule.requeueable = []
     keep_seats(schedule)
     if settings.enable.can_pack:
         split_pairs(schedule)
     queues = Queues(schedule)
     admit(schedule, queues)
+    take_faster_types(schedule)
     if settings.enable.can_pack:
         pack(schedule, queues)
     make_room(schedule, queues)
     if any(turn.candidate.job.holdings for turn in schedule.turns.values()):
         admit(schedule, queues)  # onto what the moves left free
     line_up(schedule, queues)
-    return schedule, queues
+    return schedule
 
 
 def _next_timer_s(schedule: Schedule) -> float:
@@ -99,11 +98,12 @@ def _standings(schedule: Schedule) -> tuple[Standing, ...]:
     used: dict[Slot, float] = defaultdict(int)
     paired = partners(schedule.snapshot.jobs) if schedule.sharing else {}
     for job, *_ in schedule.demand.running:
-        for part in job.holdings:
+        for part in job.holdings if schedule.demand.is_common(job) else ():
             used[job.account, part.gpu_type] += 0.5 if job.id in paired else part.gpus
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
     for job, menu, *_ in schedule.demand.waiting:
-        by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
+        if schedule.demand.is_common(job):
+            by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
     waiting: dict[Slot, int] = defaultdict(int)
     for (account, menu), gpus in by_menu.items():
         for gpu_type in menu.options:

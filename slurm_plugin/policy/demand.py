@@ -8,10 +8,11 @@ from typing import NamedTuple
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Exemption, Job, State
 from slurm_plugin.model.plan import Memory
+from slurm_plugin.model.preemption import Claim, Preemption
 from slurm_plugin.model.settings import Moves, Settings
-from slurm_plugin.policy.menu import Menu, Pace
+from slurm_plugin.policy.menu import Menu, Pace, typical_speeds
 from slurm_plugin.policy.options import Menus
-from slurm_plugin.policy.run_times import allowance_s, habits
+from slurm_plugin.policy.run_times import RunTimes
 from slurm_plugin.policy.shares import Tenant
 from slurm_plugin.policy.weights import account_weights
 
@@ -23,7 +24,7 @@ class Candidate(NamedTuple):
     job: Job
     menu: Menu
     movable: bool
-    run_s: float  # a guess at its whole length, on its fastest type
+    run_s: float  # a forecast of its whole length, on its fastest type
 
 
 class Kind(NamedTuple):
@@ -38,10 +39,13 @@ class Kind(NamedTuple):
 class Demand:
     menus: Menus
     settings: Settings
-    habits: Mapping[str, float]  # the part of its time limit that each account's job uses
-    capacity: Counter[str] = field(default_factory=Counter)  # GPUs in service, by type
+    run_times: RunTimes
+    preemption: Preemption
+    typical_speeds: Mapping[str, float]
+    capacity: Counter[str] = field(default_factory=Counter)  # GPUs in service that accounts share, by type
     waiting: list[Candidate] = field(default_factory=list)
     running: list[Candidate] = field(default_factory=list)
+    blocked: list[Candidate] = field(default_factory=list)  # waiting behind an obstacle
     exempt: list[Job] = field(default_factory=list)  # waiting, and left to Slurm
     departing: list[Job] = field(default_factory=list)  # their GPUs are as good as free
     weights: dict[str, float] = field(default_factory=dict)  # of the accounts that have demand
@@ -50,13 +54,22 @@ class Demand:
 
     def candidate(self, job: Job) -> Candidate:
         menu = self.menus.of(job)
-        run_s = allowance_s(job, menu) * self.habits[job.account]
-        return Candidate(job, menu, is_movable(job, self.settings), run_s)
+        movable = is_movable(job, self.settings) and self.may_reorder(job)
+        return Candidate(job, menu, movable, self.run_times.forecast_s(job, menu))
+
+    def is_common(self, job: Job) -> bool:
+        return self.preemption.is_common(Claim.of(job))
+
+    def may_reorder(self, job: Job) -> bool:
+        return not job.has_fixed_priority and self.is_common(job)
 
 
 def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Demand:
-    demand = Demand(Menus(snapshot, settings), settings, habits(memory))
-    in_service = [node for node in snapshot.nodes if not node.unavailable]
+    preemption, speeds = Preemption(snapshot), typical_speeds(snapshot.gpu_types)
+    demand = Demand(Menus(snapshot, settings), settings, RunTimes(snapshot, memory), preemption, speeds)
+    shared = (p.nodes for name, p in snapshot.partitions.items() if name not in preemption.outside_partitions)
+    common_nodes = frozenset[str]().union(*shared)
+    in_service = [node for node in snapshot.nodes if not node.unavailable and node.name in common_nodes]
     for node in in_service:
         for gpu_type, gpus in node.gpus.items():
             demand.capacity[gpu_type] += gpus
@@ -67,10 +80,10 @@ def gather_demand(snapshot: Snapshot, memory: Memory, settings: Settings) -> Dem
             demand.departing.append(job)
         elif job.state is not State.PENDING:
             demand.running.append(demand.candidate(job))
-        elif job.obstacle:
-            continue
         elif job.exemption:
-            demand.exempt.append(job)
+            demand.exempt += [job] * (not job.obstacle)
+        elif job.obstacle:
+            demand.blocked += [demand.candidate(job)] if job.id not in memory.leaving else []
         else:
             demand.waiting.append(demand.candidate(job))
     groups = _groups(demand, {node.name for node in in_service})
@@ -108,9 +121,10 @@ def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace,
     by_menu: dict[tuple[str, Menu], int] = defaultdict(int)
     groups: dict[str, dict[Pace, int]] = defaultdict(lambda: defaultdict(int))
     for job, menu, *_ in demand.waiting:
-        by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
+        if demand.is_common(job):
+            by_menu[job.account, menu] += job.request.gpus * (1 + job.more_tasks)
     for job, menu, *_ in demand.running:
-        for node, gpu_type, gpus, *_ in job.holdings:
+        for node, gpu_type, gpus, *_ in job.holdings if demand.is_common(job) else ():
             if node in in_service and gpu_type in menu.options:
                 by_menu[job.account, menu] += gpus
             elif node in in_service:
@@ -118,7 +132,7 @@ def _groups(demand: Demand, in_service: Collection[str]) -> dict[str, dict[Pace,
     for (account, menu), gpus in by_menu.items():
         if menu.options:
             groups[account][menu.pace] += gpus
-    for job in demand.exempt:
+    for job in filter(demand.is_common, demand.exempt):
         for gpu_type, gpus in job.typed_gpus if job.exemption is not Exemption.RESERVATION else ():
             groups[job.account][Pace.only_on(gpu_type)] += gpus
     return groups

@@ -11,7 +11,6 @@ from slurm_plugin.policy.bars import Bar, bar
 from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.demand import Candidate, has_opted_in
 from slurm_plugin.policy.menu import Option
-from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.reasons import beside, placing_reason, requeue_reason, turn_reason
 from slurm_plugin.policy.schedule import Schedule, Step
 
@@ -34,10 +33,10 @@ _EXEMPTIONS = {
 
 def explain(snapshot: Snapshot, memory: Memory, settings: Settings) -> dict[str, str]:
     """By job id. But for a partner's id, nothing names another's account or job, so the owner may see it."""
-    schedule, queues = work_out(snapshot, memory, settings)
+    schedule = work_out(snapshot, memory, settings)
     clauses = {job.id: _left_alone(job) for job in snapshot.jobs}
     clauses |= {c.job.id: _running(schedule, c) for c in schedule.demand.running}
-    clauses |= {c.job.id: _waiting(schedule, queues, c) for c in schedule.demand.waiting}
+    clauses |= {c.job.id: _waiting(schedule, c) for c in schedule.demand.waiting}
     clauses |= {
         edit.job_id: f"is left for Slurm to start; {edit.reason}"
         for edit in schedule.placing.balances.edits_without_gpus()
@@ -67,7 +66,9 @@ def _running(schedule: Schedule, candidate: Candidate) -> str:
         return f"{where}, and is being requeued because {requeue_reason(schedule, turn, names_heir=False)}"
     if job.id in schedule.sharing:
         where += f", sharing its GPU {beside(schedule, job)}"
-    if any(schedule.headroom_gpus(job.account, gpu_type) < 0 for gpu_type in types):
+    if not schedule.demand.is_common(job):
+        where += f", which is not charged to the share of {job.account}"
+    elif any(schedule.headroom_gpus(job.account, gpu_type) < 0 for gpu_type in types):
         where += f", where {job.account} is borrowing beyond its grant"
     return f"{where}; {_movability(schedule, candidate)}"
 
@@ -82,6 +83,10 @@ def _movability(schedule: Schedule, candidate: Candidate) -> str:
         cause = "it was submitted with --no-requeue"
     elif job.exemption:
         cause = _EXEMPTIONS[job.exemption]
+    elif not schedule.demand.is_common(job):
+        cause = "it runs in an owner's partition, or the site may preempt it"
+    elif job.has_fixed_priority:
+        cause = "an admin has set its priority"
     elif job.restarts and job.restarts >= moves.max_restarts:
         cause = f"it has restarted {job.restarts} times"
     elif has_opted_in(job, moves):
@@ -91,13 +96,15 @@ def _movability(schedule: Schedule, candidate: Candidate) -> str:
     return f"it will not be requeued, because {cause}"
 
 
-def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
+def _waiting(schedule: Schedule, candidate: Candidate) -> str:
     job, menu, *_ = candidate
     turn = schedule.turns.get(job.id)
     if turn and turn.step is Step.START:
         return f"is about to run: {turn_reason(schedule, turn)}"
     if turn:
         clauses = [f"waits: {turn_reason(schedule, turn)}"]
+    elif menu.options and not schedule.demand.may_reorder(job):
+        clauses = ["waits in Slurm's own order, which fairpack does not change for it"]
     elif fastest := next(iter(menu.options), None):
         held, granted = (
             schedule.used[job.account, fastest],
@@ -112,7 +119,9 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
     for gpu_type in sorted(schedule.snapshot.gpu_types):
         has_idle_gpus = schedule.room.count(gpu_type) > 0
         if has_idle_gpus and (option := menu.options.get(gpu_type)):
-            clauses.append(f"{gpu_type} has idle GPUs, but {_why_not(schedule, queues, candidate, option)}")
+            clauses.append(f"{gpu_type} has idle GPUs, but {_why_not(schedule, candidate, option)}")
+        elif (option := menu.options.get(gpu_type)) and schedule.would_rather_wait(candidate, option):
+            clauses.append(f"it is kept off {gpu_type}: {_forecasts(schedule, candidate, option)}")
         elif gpu_type in menu.ruled_out and (has_idle_gpus or not menu.options):
             clauses.append(f"{gpu_type} is ruled out: {menu.ruled_out[gpu_type]}")
     has_speeds = job.traits.speeds or job.directives.speeds
@@ -121,7 +130,7 @@ def _waiting(schedule: Schedule, queues: Queues, candidate: Candidate) -> str:
     return "; ".join(clauses)
 
 
-def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: Option) -> str:
+def _why_not(schedule: Schedule, candidate: Candidate, option: Option) -> str:
     job, settings, now_s = candidate.job, schedule.settings, schedule.snapshot.now_s
     match bar(schedule, candidate, option):
         case Bar.STALLED:
@@ -130,12 +139,11 @@ def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: O
         case Bar.RESERVED_SOON:
             return "its time limit there runs into a reservation"
         case Bar.SITE_LIMIT:
-            return f"the site's own limit on {job.account} allows no more"
+            return "one of the site's own limits allows no more"
         case Bar.LONG_BORROWING:
             return "the site lets only short or movable jobs borrow"
-    if queues.would_rather_wait(candidate, option):
-        left = format_duration(job.eligible_s + settings.admission.max_wait_for_better_type_s - now_s)
-        return f"it would run at {option.speed:.0%} of its speed there, so it waits up to {left} more"
+    if schedule.would_rather_wait(candidate, option):
+        return _forecasts(schedule, candidate, option)
     held = schedule.reservations.get(option.gpu_type)
     nodes = schedule.lasting_nodes(candidate, option)
     if not held or not schedule.placing.find(schedule.room, candidate, option, nodes):
@@ -146,3 +154,13 @@ def _why_not(schedule: Schedule, queues: Queues, candidate: Candidate, option: O
     if held.from_s == math.inf:
         return "they are kept for a larger job, which starts when the jobs beside them end"
     return f"they are kept for a larger job, which starts within {format_duration(held.from_s - now_s)}"
+
+
+def _forecasts(schedule: Schedule, candidate: Candidate, option: Option) -> str:
+    job, wait = candidate.job, schedule.waits[candidate.job.id]
+    there, by_waiting = format_duration(candidate.run_s / option.speed), format_duration(wait.finish_s)
+    left_s = job.eligible_s + schedule.settings.admission.max_wait_for_better_type_s - schedule.snapshot.now_s
+    return (
+        f"it would finish in about {there} there, and in about {by_waiting} by waiting for {wait.gpu_type}, "
+        f"so it waits up to {format_duration(left_s)} more"
+    )

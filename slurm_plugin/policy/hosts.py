@@ -68,7 +68,15 @@ def _may_pack(schedule: Schedule, job: Job) -> bool:
     """Shards would escape a limit of the site's that fairpack cannot lower to match."""
     account = schedule.snapshot.accounts.get(job.account)
     is_capped = account and (account.gpu_cap is not None or account.type_caps)
-    return not is_capped and may_share(job, schedule.settings)
+    is_limited = any(
+        limit.gpu_type and limit in schedule.snapshot.site_limits
+        for limit, _ in schedule.limits.tallies_of(job)
+    )
+    return (
+        not (is_capped or is_limited)
+        and may_share(job, schedule.settings)
+        and schedule.demand.may_reorder(job)
+    )
 
 
 def _will_reclaim(schedule: Schedule, candidate: Candidate) -> bool:

@@ -1,10 +1,11 @@
 """A job's choice of GPU types."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
+
+from slurm_plugin.model.cluster import GpuType
 
 
 class Option(NamedTuple):
@@ -13,7 +14,6 @@ class Option(NamedTuple):
     nodes: frozenset[str]
     gpus: int
     max_time_s: float
-    limit_speed: float  # against the type that its time limit is for; what is learned can only lower it
 
 
 class Pace(NamedTuple):
@@ -38,7 +38,11 @@ class Menu:
     options: Mapping[str, Option]  # fastest first
     ruled_out: Mapping[str, str]  # with the reason
     speeds: Mapping[str, float]  # on every type that it has a speed for, on the options' scale
-    parking_type: str | None = None  # one that it may use, in service or not, if it must never go untyped
+    reach: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the nodes that Slurm could give it
+    # Of those types, the ones that its needs leave it, fastest first: also where it does not fit at present.
+    allowed: tuple[str, ...] = ()
+    out_of_service: frozenset[str] = frozenset()  # those on which it would fit if all nodes were in service
+    has_stated_speeds: bool = False
 
     @cached_property
     def pace(self) -> Pace:
@@ -52,6 +56,8 @@ class Menu:
     def slowest_speed(self) -> float:
         return min((option.speed for option in self.options.values()), default=1.0)
 
-    @cached_property
-    def has_max_time(self) -> bool:
-        return any(option.max_time_s < math.inf for option in self.options.values())
+
+def typical_speeds(gpu_types: Mapping[str, GpuType]) -> dict[str, float]:
+    """The fastest being 1. A type that the catalogue lacks counts as the slowest."""
+    known = [facts.speed for facts in gpu_types.values() if facts.speed] or [1.0]
+    return {name: (facts.speed or min(known)) / max(known) for name, facts in gpu_types.items()}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
+from slurm_plugin.model.job import Exemption
 from slurm_plugin.policy.bars import bar
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.migration import match
@@ -26,7 +27,7 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
         gpu_type = bid.option.gpu_type
         if bid.candidate.job.id in schedule.sharing and current_option(bid.candidate).gpu_type == gpu_type:
             continue  # One of a pair leaves it only for an idle GPU.
-        if bar(schedule, bid.candidate, bid.option):
+        if bar(schedule, bid.candidate, bid.option) or not _is_first(schedule, bid):
             continue
         if schedule.regroups(bid.candidate, bid.option):
             is_met = _regroup(schedule, victims, bid)
@@ -43,10 +44,31 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
                 open_types.discard(gpu_type)
 
 
+def _is_first(schedule: Schedule, bid: Bid) -> bool:
+    """Whether the GPUs that a requeue frees would go to it, and not to a job ahead in the site's order."""
+    job, gpu_type = bid.candidate.job, bid.option.gpu_type
+    band = schedule.order.band(job)
+    if not schedule.demand.may_reorder(job):
+        return False
+    waiting = (
+        c.job
+        for c in schedule.demand.waiting
+        if gpu_type in c.menu.options
+        and c.job.id not in schedule.placements
+        and c.job.steering.site_factor >= 0
+    )
+    exempt = (other for other in schedule.demand.exempt if other.exemption is not Exemption.RESERVATION)
+    return not any(schedule.bands[other.id] < band for other in waiting) and not any(
+        schedule.order.band(other) < band for other in exempt
+    )
+
+
 def _defragment(schedule: Schedule, queues: Queues, victims: Victims) -> None:
     """For the large jobs that have enough free GPUs, but on too many nodes."""
     bids = _gathering(schedule, queues)
-    scattered = [bid for bid in bids if schedule.room.count(bid.option.gpu_type) >= bid.option.gpus]
+    scattered = [
+        b for b in bids if schedule.room.count(b.option.gpu_type) >= b.option.gpus and _is_first(schedule, b)
+    ]
     _displace(schedule, victims, scattered, _least_restarted_first(schedule))
 
 

@@ -42,9 +42,7 @@ def pack(schedule: Schedule, queues: Queues) -> None:
         by_node[host.holding.node].append(host)
     edges: dict[tuple[str, str], Pairing] = {}
     for node, on_node in by_node.items():
-        possible = (
-            pairing for pairing in gains.best_first(on_node) if _is_possible(schedule, queues, pairing)
-        )
+        possible = (pairing for pairing in gains.best_first(on_node) if _is_possible(schedule, pairing))
         for pairing in islice(possible, MOST_EDGES_PER_NODE):
             edges[node, pairing.guest.job.id] = pairing
     matched = heaviest_matching({edge: pairing.gain for edge, pairing in edges.items()})
@@ -100,14 +98,14 @@ class _Gains:
         return self._paces[key]
 
 
-def _is_possible(schedule: Schedule, queues: Queues, pairing: Pairing) -> bool:
+def _is_possible(schedule: Schedule, pairing: Pairing) -> bool:
     _, host, guest, (host_terms, guest_terms) = pairing
     node, option = host.holding.node, guest.menu.options[host.option.gpu_type]
     return (
         node in option.nodes
         and guest.job.request.required_nodes <= {node}
         and schedule.room.has_cpus_and_memory(guest.job.request, option.gpu_type, node)
-        and not queues.would_rather_wait(guest, option._replace(speed=option.speed * guest_terms.kept))
+        and not schedule.would_rather_wait(guest, option._replace(speed=option.speed * guest_terms.kept))
         and not bar(schedule, guest, option)
         and _has_time(schedule, guest, option, node, guest_terms.kept)
         and _has_time(schedule, host.candidate, host.option, node, host_terms.kept)
@@ -117,9 +115,9 @@ def _is_possible(schedule: Schedule, queues: Queues, pairing: Pairing) -> bool:
 def _has_time(schedule: Schedule, candidate: Candidate, option: Option, node: str, kept: float) -> bool:
     """Whether its limit can be raised for the slowdown, within the maximum and before any reservation."""
     menus, job = schedule.demand.menus, candidate.job
-    limit_s = menus.shared_limit_s(job, option, kept) or math.inf
+    limit_s = menus.slowed_limit_s(job, option, kept) or math.inf
     closing_s = schedule.room.nodes[node].reserved_from_s or math.inf
-    return menus.has_time_to_share(job, option, kept) and schedule.snapshot.now_s + limit_s <= closing_s
+    return menus.has_time_for(job, option, kept) and schedule.snapshot.now_s + limit_s <= closing_s
 
 
 def _seat(schedule: Schedule, pairing: Pairing) -> None:

@@ -59,9 +59,7 @@ def _is_slow(schedule: Schedule, job: Job, partner: Job) -> bool:
 def _lacks_time(schedule: Schedule, candidate: Candidate) -> bool:
     job, menu, *_ = candidate
     option = menu.options.get(job.holdings[0].gpu_type)
-    return bool(
-        option and not schedule.demand.menus.has_time_to_share(job, option, schedule.sharing[job.id].kept)
-    )
+    return bool(option and not schedule.demand.menus.has_time_for(job, option, schedule.sharing[job.id].kept))
 
 
 def _can_wait_again(candidate: Candidate) -> bool:

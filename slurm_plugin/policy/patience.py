@@ -1,34 +1,68 @@
-"""When a slow GPU is worse than a wait."""
+"""When a slow GPU is worse than a wait. Unless there is evidence for that, a job takes whatever is free."""
 
-from slurm_plugin.policy.costs import is_long
+import heapq
+from collections.abc import Iterable
+
+from slurm_plugin.model.preemption import Claim
+from slurm_plugin.policy.costs import Costs, is_long
 from slurm_plugin.policy.demand import Candidate
-from slurm_plugin.policy.schedule import Schedule
+from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.schedule import Schedule, Wait
 
-# A job takes a slower type if it would end within this many times as long as by waiting. It is above 1
-# because an idle GPU also holds up the jobs behind, and the more so the longer the queue.
-TOLERANCE = 1.3
-BACKLOG_POWER = 0.4
+# A job declines a type on which it would take this many times as long as by waiting. Forecasts are rough,
+# and an idle GPU also holds up the jobs behind.
+CLEARLY_SOONER = 1.5
 
 
-class Patience:
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self._rules = schedule, schedule.settings.admission
-        waiting_gpus = sum(candidate.job.request.gpus for candidate in schedule.demand.waiting)
-        self._tolerance: float = (
-            TOLERANCE * (1 + waiting_gpus / max(schedule.demand.capacity.total(), 1)) ** BACKLOG_POWER
-        )
-
-    def lowest_speed(self, candidate: Candidate, queue_s: float) -> float:
-        """The slowest that the job should run, when the work ahead of it will take `queue_s`."""
-        schedule, job = self._schedule, candidate.job
-        if (
-            job.interactive
-            or candidate.movable
-            or not is_long(job, schedule.settings)
-            or schedule.snapshot.now_s - job.eligible_s >= self._rules.max_wait_for_better_type_s
-            or job.id in schedule.memory.stalled
-        ):
-            return 0.0
+def worthwhile_waits(schedule: Schedule, costs: Costs, in_order: Iterable[Candidate]) -> dict[str, Wait]:
+    """By job id. Each job in turn is forecast to take the GPUs on which it would finish first."""
+    patient = {c.job.id for c in schedule.demand.waiting if _may_wait(schedule, c)}
+    free_at_s, waits = _free_at_s(schedule, costs) if patient else {}, {}
+    for candidate in in_order if patient else ():
+        job, menu, _, run_s = candidate
+        ends = [(_start_s(free_at_s[u], o) + run_s / o.speed, u) for u, o in menu.options.items()]
+        if not ends:
+            continue
+        finish_s, gpu_type = min(ends)
+        for _ in range(min(job.request.gpus, len(free_at_s[gpu_type]))):
+            heapq.heapreplace(free_at_s[gpu_type], finish_s)
         # The longer it has waited already, the longer it is likely to wait yet.
-        wait_s = queue_s + max(schedule.clock_s - job.eligible_s, 0)
-        return candidate.run_s / (wait_s + candidate.run_s / candidate.menu.fastest_speed) / self._tolerance
+        finish_s += max(schedule.clock_s - job.eligible_s, 0)
+        lowest_speed = run_s / (CLEARLY_SOONER * finish_s)
+        if job.id in patient and menu.slowest_speed < lowest_speed:
+            waits[job.id] = Wait(gpu_type, finish_s, lowest_speed)
+    return waits
+
+
+def _may_wait(schedule: Schedule, candidate: Candidate) -> bool:
+    job, menu, *_ = candidate
+    demand, longest_wait_s = schedule.demand, schedule.settings.admission.max_wait_for_better_type_s
+    return (
+        (menu.has_stated_speeds or (bool(job.traits.speeds) and demand.run_times.has_history(job)))
+        and len(menu.options) > 1
+        and schedule.settings.enable.gres_edits
+        and job.request.takes_type_list
+        and is_long(job, schedule.settings)
+        and schedule.snapshot.now_s - job.eligible_s < longest_wait_s
+        and not (job.interactive or candidate.movable or job.request.has_prefer or job.has_fixed_priority)
+        and job.deadline_s is None
+        and job.id not in schedule.memory.stalled
+        # It would otherwise preempt a job, or wake a node, to get away from an idle GPU.
+        and not demand.preemption.contested_nodes(Claim.of(job))
+        and all(option.nodes.isdisjoint(schedule.powered_down) for option in menu.options.values())
+        and demand.is_common(job)
+    )
+
+
+def _free_at_s(schedule: Schedule, costs: Costs) -> dict[str, list[float]]:
+    """For each type, a heap of when each of its GPUs is forecast to be free."""
+    found = {u: [0.0] * schedule.room.count(u) for u in schedule.snapshot.gpu_types}
+    for candidate in schedule.demand.running:
+        for node, gpu_type, gpus, *_ in candidate.job.holdings:
+            if node in schedule.room.nodes:
+                found[gpu_type] += [costs.left_s(candidate) / candidate.menu.speeds.get(gpu_type, 1.0)] * gpus
+    return {gpu_type: sorted(times_s) for gpu_type, times_s in found.items()}
+
+
+def _start_s(free_at_s: list[float], option: Option) -> float:
+    return max(heapq.nsmallest(option.gpus, free_at_s) if option.gpus > 1 else free_at_s[:1], default=0.0)

@@ -7,11 +7,23 @@ from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
 
+OLD_TAG = "its tag moves out of AdminComment"
 _TIERS = {Tier.MACHINE: "on one machine", Tier.RACK: "in one rack", Tier.ANY: "across the network"}
 
 
 def turn_reason(schedule: Schedule, turn: Turn) -> str:
     return "; ".join(filter(None, [_standing(schedule, turn), placing_reason(schedule, *turn[:2])]))
+
+
+def resting_reason(schedule: Schedule, job: Job) -> str:
+    """For a job that is not among the next."""
+    if job.obstacle:
+        return "it cannot start at present"
+    if wait := schedule.waits.get(job.id):
+        return f"it should finish clearly sooner by waiting for {wait.gpu_type}"
+    if limited := schedule.limits.limited_types(job):
+        return f"other jobs are ahead of it, and a limit on {' and '.join(sorted(limited))} must bind it"
+    return "other jobs are ahead of it"
 
 
 def placing_reason(schedule: Schedule, candidate: Candidate, option: Option) -> str | None:
@@ -39,6 +51,8 @@ def _standing(schedule: Schedule, turn: Turn) -> str:
         return f"it is first in line for {gpu_type}, and Slurm is gathering nodes for it"
     if turn.step is Step.LINE_UP:
         return f"it is among the next in line for {gpu_type}"
+    if not schedule.demand.is_common(turn.candidate.job):
+        return f"it can start on {gpu_type}, which is not charged to the share of {account}"
     if schedule.headroom_gpus(account, gpu_type) >= 0:
         return f"it can start on {gpu_type}, within the grant of {account}"
     return f"it can start on {gpu_type}, which {account} borrows beyond its grant"

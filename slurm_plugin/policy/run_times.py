@@ -1,4 +1,9 @@
-"""How long jobs really run. Time limits overstate it, each account's by its own habit."""
+"""How long jobs really run, as a part of their time limits.
+
+A forecast starts from the account's habit, and is corrected in turn by all jobs with the same limit, by its
+user's, and by its user's of the same name. Types are compared by their typical speeds and never by a job's
+own, or a job could state speeds that make it look short.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,58 +13,85 @@ from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Job
 from slurm_plugin.model.plan import Memory, Tally, Watch
 from slurm_plugin.model.settings import HOUR_S
-from slurm_plugin.policy.menu import Menu
+from slurm_plugin.policy.menu import Menu, typical_speeds
 
 UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask for
-# Of a limit, until jobs have been seen to end. It is also the most, as too long a guess idles slow GPUs.
-TYPICAL_USE = 0.4
-PRIOR_JOBS = 3  # how many ended jobs that belief is worth
-KEPT_PER_JOB = 0.98  # so about the last 50 jobs count
+TYPICAL_USE = 0.2  # of a limit, until jobs have been seen to end
+PRIOR_JOBS = 1  # how many ended jobs the wider group's habit is worth
+KEPT_PER_JOB = 0.98  # so about the last 50 jobs of a group count
+MOST_GROUPS = 5000  # users make up names
+LONGEST_NAME = 64
 
 
-def allowance_s(job: Job, menu: Menu) -> float:
-    """The limit as time on its fastest type. Under stock Slurm it has to cover the slowest."""
-    return (job.asked_limit_s or UNLIMITED_S) * menu.slowest_speed
+class RunTimes:
+    def __init__(self, snapshot: Snapshot, memory: Memory) -> None:
+        self._tallies, self._speeds = memory.tallies, typical_speeds(snapshot.gpu_types)
+        # Running jobs add their time but no ending. Ended jobs alone would mislead: the short ones end first.
+        self._running: dict[str, float] = defaultdict(float)
+        for _, watch in sorted(memory.watched.items()):
+            used = _used(watch, memory.round_s or 0.0)
+            for group in (watch.account, *watch.groups):
+                self._running[group] += used
+        self._habits: dict[tuple[object, ...], float] = {}
 
+    def forecast_s(self, job: Job, menu: Menu) -> float:
+        """Its whole length, on the fastest type that it can use."""
+        key = job.account, job.user, job.name, job.asked_limit_s
+        if key not in self._habits:
+            self._habits[key] = self._habit(job)
+        speed = max(map(self._speeds.__getitem__, menu.options), default=1.0)
+        return _limit_s(job) * min(self._habits[key] / speed, 1.0)
 
-def watches(running: Iterable[tuple[Job, Menu, object, object]]) -> dict[str, Watch]:
-    return {
-        job.id: Watch(
-            job.account, job.start_s, menu.speeds.get(job.holdings[0].gpu_type, 1) / allowance_s(job, menu)
-        )
-        for job, menu, _, _ in running
-        if job.start_s is not None and job.holdings
-    }
+    def has_history(self, job: Job) -> bool:
+        """Whether a job of the same user, name and time limit has been seen to end."""
+        return self._tallies.get(_groups(job)[-1], Tally(0, 0)).ended > 0
+
+    def watches(self, running: Iterable[Job]) -> dict[str, Watch]:
+        return {
+            job.id: Watch(
+                job.account,
+                job.start_s,
+                self._speeds.get(job.holdings[0].gpu_type, 1.0) / _limit_s(job),
+                _groups(job),
+            )
+            for job in running
+            if job.start_s is not None and job.holdings
+        }
+
+    def _habit(self, job: Job) -> float:
+        habit = TYPICAL_USE
+        for group in (job.account, *_groups(job)):
+            used, ended = self._tallies.get(group, (0.0, 0.0))
+            habit = (used + self._running.get(group, 0.0) + PRIOR_JOBS * habit) / (ended + PRIOR_JOBS)
+        return habit
 
 
 def count_ended(memory: Memory, snapshot: Snapshot) -> Memory:
-    """Add the runs that are over to their accounts' tallies. A requeued one has not shown its length."""
+    """Add the runs that are over to their groups' tallies. A requeued one has not shown its length."""
     starts_s = {job.id: job.start_s if job.holdings else None for job in snapshot.jobs}
     tallies, watched = dict(memory.tallies), dict(memory.watched)
     for job_id, watch in sorted(memory.watched.items()):
-        if starts_s.get(job_id) != watch.start_s:
-            used, ended = tallies.get(watch.account, (0.0, 0.0))
-            used, ended = used + _used(watched.pop(job_id), snapshot.now_s), ended + (job_id not in starts_s)
-            tallies[watch.account] = Tally(used * KEPT_PER_JOB, ended * KEPT_PER_JOB)
+        if starts_s.get(job_id) == watch.start_s:
+            continue
+        del watched[job_id]
+        for group in (watch.account, *watch.groups):
+            used, ended = tallies.pop(group, (0.0, 0.0))  # which keeps the newest last
+            used, ended = used + _used(watch, snapshot.now_s), ended + (job_id not in starts_s)
+            tallies[group] = Tally(used * KEPT_PER_JOB, ended * KEPT_PER_JOB)
+    if len(tallies) > MOST_GROUPS:
+        tallies = dict(list(tallies.items())[-MOST_GROUPS:])
     return replace(memory, tallies=tallies, watched=watched)
 
 
-def habits(memory: Memory) -> dict[str, float]:
-    """For any account, the part of its allowance that a job uses.
+def _groups(job: Job) -> tuple[str, ...]:
+    """Widest first."""
+    limit = f"{_limit_s(job)} s"
+    of_user = f"{limit} {job.account} {job.user}"
+    return limit, of_user, f"{of_user} {job.name[:LONGEST_NAME]}"
 
-    Running jobs add their time but no ending. Ended jobs alone would mislead, since the short ones end first.
-    """
-    used = defaultdict(float, {account: tally.used for account, tally in memory.tallies.items()})
-    for _, watch in sorted(memory.watched.items()):
-        used[watch.account] += _used(watch, memory.round_s or 0.0)
-    ended = defaultdict(float, {account: tally.ended for account, tally in memory.tallies.items()})
-    overall = (sum(used.values()) + PRIOR_JOBS * TYPICAL_USE) / (sum(ended.values()) + PRIOR_JOBS)
-    overall = min(overall, TYPICAL_USE)
-    found = {
-        a: min((part + PRIOR_JOBS * overall) / (ended[a] + PRIOR_JOBS), TYPICAL_USE)
-        for a, part in used.items()
-    }
-    return defaultdict(lambda: overall, found)
+
+def _limit_s(job: Job) -> int:
+    return job.asked_limit_s or UNLIMITED_S
 
 
 def _used(watch: Watch, now_s: float) -> float:

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Holding, Job, Seat, State, partners
+from slurm_plugin.model.limit_use import LimitUse, limits_in_force
 from slurm_plugin.model.plan import Memory
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy.compatibility import Compatibility, habits_of
@@ -17,6 +18,7 @@ from slurm_plugin.policy.grants import Grants, Slot
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.placing import Placing
 from slurm_plugin.policy.room import Placement, Room
+from slurm_plugin.policy.site_order import SiteOrder
 
 
 class Step(Enum):
@@ -43,6 +45,14 @@ class Sharing(NamedTuple):
     kept: float  # of the job's own speed
 
 
+class Wait(NamedTuple):
+    """For a faster type."""
+
+    gpu_type: str
+    finish_s: float  # from now, if it waits
+    lowest_speed: float  # that it takes meanwhile
+
+
 class Reservation(NamedTuple):
     job_id: str
     placement: Placement
@@ -67,6 +77,11 @@ class Schedule:
         self.compatibility = Compatibility(snapshot, settings)
         others = partners(on_shards)
         self.sharing = {job.id: self._sharing(job, others[job.id]) for job in on_shards if job.id in others}
+        self.order = _site_order(snapshot, demand)
+        self.bands = {job.id: self.order.band(job) for job, *_ in demand.waiting}
+        self.limits = LimitUse(snapshot, limits_in_force(snapshot, memory.ceilings))
+        self.powered_down = frozenset(node.name for node in snapshot.nodes if node.is_powered_down)
+        self.waits: dict[str, Wait] = {}  # by job
         self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
@@ -87,7 +102,7 @@ class Schedule:
         """Those on which its time limit would end before the site's next reservation, such as maintenance."""
         if not self._closing_s:
             return option.nodes
-        end_s = self.limit_end_s(candidate, option)
+        end_s = self.limit_end_s(candidate)
         return frozenset(name for name in option.nodes if end_s <= self._closing_s.get(name, math.inf))
 
     def open_nodes(self, candidate: Candidate, option: Option) -> frozenset[str]:
@@ -95,12 +110,24 @@ class Schedule:
         nodes, held = self.lasting_nodes(candidate, option), self.reservations.get(option.gpu_type)
         if not held or held.job_id == candidate.job.id:
             return nodes
-        end_s = self.limit_end_s(candidate, option)
+        end_s = self.limit_end_s(candidate)
         return nodes if end_s <= held.from_s and end_s < math.inf else nodes - held.nodes
 
-    def limit_end_s(self, candidate: Candidate, option: Option) -> float:
+    def limit_end_s(self, candidate: Candidate) -> float:
         """If it started now."""
-        return self.snapshot.now_s + (self.demand.menus.time_limit_s(candidate.job, option) or math.inf)
+        return self.snapshot.now_s + (candidate.job.asked_limit_s or math.inf)
+
+    def would_rather_wait(self, candidate: Candidate, option: Option) -> bool:
+        return (wait := self.waits.get(candidate.job.id)) is not None and option.speed < wait.lowest_speed
+
+    def is_within_limits(self, candidate: Candidate, option: Option) -> bool:
+        """The site's own, once it has given back what it holds."""
+        job = candidate.job
+        held = self.placements.get(job.id) or (job.holdings if job.id not in self._stopped else ())
+        self.limits.count(job, held, -1)
+        free_gpus = self.limits.free_gpus(job, option.gpu_type)
+        self.limits.count(job, held)
+        return option.gpus <= free_gpus
 
     def find(self, candidate: Candidate, option: Option) -> Placement | None:
         room = self.room_without(candidate) if self.regroups(candidate, option) else self.room
@@ -124,7 +151,9 @@ class Schedule:
     def start(self, turn: Turn, placement: Placement) -> None:
         job = turn.candidate.job
         if earlier := self.turns.get(job.id):
-            self.lined_up[job.account] -= earlier.option.gpus * earlier.option.speed
+            self.lined_up[job.account] -= (
+                earlier.option.gpus * earlier.option.speed * self.demand.is_common(job)
+            )
             del self.reservations[earlier.option.gpu_type]
         self.room.take(placement)
         self._charge(turn.candidate, placement, 1)
@@ -133,7 +162,8 @@ class Schedule:
 
     def line_up(self, turn: Turn) -> None:
         self.turns[turn.candidate.job.id] = turn
-        self.lined_up[turn.candidate.job.account] += turn.option.gpus * turn.option.speed
+        if self.demand.is_common(turn.candidate.job):
+            self.lined_up[turn.candidate.job.account] += turn.option.gpus * turn.option.speed
 
     def stop(self, candidate: Candidate) -> None:
         """Take back the GPUs that it holds, or was to start on."""
@@ -182,9 +212,10 @@ class Schedule:
             and job.holdings[0].node in self.lasting_nodes(candidate, current_option(candidate))
         )
 
-    def _charge(self, candidate: Candidate, holdings: Iterable[Holding], sign: int) -> None:
+    def _charge(self, candidate: Candidate, holdings: Sequence[Holding], sign: int) -> None:
         account, speeds = candidate.job.account, candidate.menu.speeds
-        for node, gpu_type, gpus, _, _, shards, _ in holdings:
+        self.limits.count(candidate.job, holdings, sign)
+        for node, gpu_type, gpus, _, _, shards, _ in holdings if self.demand.is_common(candidate.job) else ():
             if node in self.room.nodes:
                 sharing = self.sharing.get(candidate.job.id) if shards else None
                 part, kept = (0.5, sharing.kept) if sharing else (gpus, gpus)
@@ -196,6 +227,16 @@ class Schedule:
         kept = self.compatibility.kept(job.holdings[0].gpu_type, own, other)
         strategy_speed = own.strategies[0].speed if own.strategies else 1.0
         return Sharing(partner, 0.5 if kept is None else max(kept * strategy_speed, LOWEST_SPEED))
+
+
+def _site_order(snapshot: Snapshot, demand: Demand) -> SiteOrder:
+    """An owner's Nice may take a priority down to its floor of 1, where a SiteFactor has no sure effect."""
+    reorderable: list[Job] = []
+    fixed = list(demand.exempt)
+    for job, *_ in demand.waiting:
+        is_free = demand.may_reorder(job) and job.nice <= 0 and job.steering.site_factor >= 0
+        (reorderable if is_free else fixed).append(job)
+    return SiteOrder(snapshot, reorderable, fixed)
 
 
 def current_option(candidate: Candidate) -> Option:

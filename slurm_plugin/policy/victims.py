@@ -25,7 +25,7 @@ SWAP_CHOICES = 4  # of each account's dearest jobs; a cheaper one may lose less 
 
 class Victims:
     def __init__(self, schedule: Schedule, queues: Queues) -> None:
-        self._schedule, self._queues, self._costs = schedule, queues, queues.costs
+        self._schedule, self._costs = schedule, queues.costs
         self._own_costs = {c.job.id: self._own_cost(c) for c in schedule.requeueable}
         self.by_type: dict[str, dict[str, list[Candidate]]] = defaultdict(lambda: defaultdict(list))
         for candidate in sorted(schedule.requeueable, key=self._dearest_first):
@@ -63,7 +63,7 @@ class Victims:
 
     def _gives_way(self, victim: Candidate, bid: Bid, released_gpus: int) -> bool:
         job, heir, schedule = victim.job, bid.candidate.job, self._schedule
-        if job.account == heir.account and self._queues.rank(job) < self._queues.rank(heir):
+        if schedule.order.rank(job) > schedule.order.rank(heir):
             return False
         reclaims = not heir.holdings and self.is_lent(victim, bid, released_gpus)
         margin = RECLAIM_MARGIN if reclaims else SWAP_MARGIN if heir.holdings else MARGIN
