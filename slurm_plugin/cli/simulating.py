@@ -32,8 +32,9 @@ def _a_number(context: click.Context, parameter: click.Parameter, value: float) 
 )
 @click.option("--packing", is_flag=True, help="Every one-GPU job may share a GPU, with a job of any account.")
 @click.option(
-    "--learn", is_flag=True, help="Tell the controller no speeds: it learns them from noisy reports."
+    "--no-speeds", is_flag=True, help="A new install: the controller has only its catalogue and accounting."
 )
+@click.option("--learn", is_flag=True, help="Like --no-speeds, but jobs also send noisy progress reports.")
 @click.option("--runs-out", type=FILE, metavar="RUNS.csv", help="Write where and when each job ran.")
 @click.option(
     "--until",
@@ -51,6 +52,7 @@ def simulate(
     policy: "Policy",
     movable: float,
     packing: bool,
+    no_speeds: bool,
     learn: bool,
     runs_out: Path | None,
     until_s: float,
@@ -63,13 +65,15 @@ def simulate(
     from slurm_plugin.sim import simulation
     from slurm_plugin.sim.adherence import Adherence
     from slurm_plugin.sim.metrics import measure
-    from slurm_plugin.sim.reports import Reporting
+    from slurm_plugin.sim.reports import NO_SPEEDS, Reporting
     from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
 
+    if no_speeds and learn:
+        raise click.UsageError("Give --no-speeds or --learn, not both: --learn adds reports to --no-speeds.")
     scenario = load_scenario(folder)
     settings = settings_from(settings_path) if settings_path else Settings()
     settings = simulation.with_packing(settings) if packing else settings
-    reporting = Reporting() if learn else None
+    reporting = Reporting() if learn else NO_SPEEDS if no_speeds else None
     setup = simulation.Setup(policy, movable, until_s, settings.with_all_enabled(), reporting=reporting)
     adherence = Adherence(scenario)
     with progress_bar(f"Simulating {policy}", len(scenario.jobs)) as on_progress:

@@ -29,7 +29,7 @@ class Adherence:
         self._scenario, self._profiles = scenario, {job.id: job.profile for job in scenario.jobs}
         types = {node.gpu_type for node in scenario.nodes}
         self._speeds: dict[str, dict[str, float]] = {}
-        for job in scenario.jobs:
+        for job in filter(lambda job: job.gpus, scenario.jobs):
             speeds = {
                 u: s
                 for u, s in scenario.speeds[job.profile].items()

@@ -1,67 +1,76 @@
 """The simulated Slurm as the controller sees it. It hides durations, and refuses what Slurm refuses."""
 
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Partition, Snapshot
+from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Qos, Snapshot
 from slurm_plugin.model.errors import ClusterError
-from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Place, Request, State, Steering, Traits
+from slurm_plugin.model.job import Directives, Job, Steering, Traits
 from slurm_plugin.model.plan import SetLimit
+from slurm_plugin.model.profile import Finished
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.profiles.catalogue import describe
+from slurm_plugin.sim.jobs import Script, accounted, as_submitted, cpu_job, with_state
+from slurm_plugin.sim.plugin import Plugin
 from slurm_plugin.sim.record import Record
-from slurm_plugin.sim.scenario import JobSpec, NodeSpec, types_large_enough
+from slurm_plugin.sim.scenario import JobSpec, NodeSpec
 from slurm_plugin.sim.scheduler import main_pass
+from slurm_plugin.sim.site import least
 from slurm_plugin.sim.slurmctld import Slurmctld
 
-PARTITION = "gpu"
 # A scenario says which pairs fit by listing them, so memory must never be what rules one out.
 GPU_MIB, JOB_MIB = 16384, 1024
+CPUS_PER_GPU = 4  # a job asks for one with each GPU, so only a job without GPUs makes them scarce
 
 
 class SimulatedCluster:
     def __init__(self, slurm: Slurmctld, settings: Settings, movable_fraction: float) -> None:
         self._slurm, self._settings, self._movable_fraction = slurm, settings, movable_fraction
         scenario = slurm.scenario
-        self._partitions = {PARTITION: Partition(PARTITION, frozenset(n.name for n in scenario.nodes), True)}
-        self._accounts = {job.account: Account(job.account) for job in scenario.jobs} | dict(
-            scenario.accounts
-        )
-        self._gpu_types = {gpu_type: GpuType(gpu_type, memory_mib=GPU_MIB) for gpu_type in slurm.free}
-        self._shapes = Counter((node.gpu_type, node.gpus) for node in scenario.nodes)
+        self._accounts = {**{job.account: Account(job.account) for job in scenario.jobs}, **scenario.accounts}
+        managed = (settings.limits.qos_prefix + account for account in self._accounts)
+        self._qos = {
+            **{name: Qos(name, is_default=True, is_plain=True) for name in managed},
+            **slurm.site.qos,
+        }
+        self._gpu_types = {gpu_type: self._gpu_type(gpu_type) for gpu_type in slurm.free}
         # Most of a snapshot is as it was in the last one.
-        self._jobs: dict[str, tuple[int, int, Job]] = {}
+        self._jobs: dict[str, tuple[JobSpec, int, int, Job]] = {}
         self._nodes: dict[tuple[object, ...], Node] = {}
+        self._last_read: Snapshot | None = None
+        self._plugin: Plugin | None = None
 
     def at_submission(self, spec: JobSpec) -> Steering:
-        """What the plugin does to a batch job."""
-        cost, rules = self._slurm.scenario.spread_costs.get(spec.profile, 0.0), self._settings.consolidation
-        could_span = spec.gpus > 1 and (spec.spreads or spec.nodes > 1)
-        minds_network = (
-            self._settings.enable.can_consolidate and could_span and cost >= rules.least_spread_cost
-        )
-        is_deferred = minds_network or (self._settings.enable.credits and spec.load is not None)
-        return Steering(self._fastest_type(spec), spec.time_limit_s, place=Place(is_deferred=is_deferred))
-
-    def _fastest_type(self, spec: JobSpec) -> str | None:
-        if spec.named_type or not self._settings.enable.gres_edits:
-            return spec.named_type
-        speeds = self._settings.profiles[spec.profile].speeds
-        fitting = (u for u in types_large_enough(spec, self._shapes) if speeds.get(u))
-        return min(fitting, key=lambda gpu_type: (-speeds[gpu_type], gpu_type), default=None)
+        """What the plugin makes of the job, from the last cycle's snapshot and the limits that it left."""
+        as_asked = Steering(spec.named_type, spec.time_limit_s)
+        if not spec.gpus:
+            return as_asked
+        if not self._plugin:
+            self._plugin = Plugin(self._last_read or self.read(), self.read_limits(), self._settings)
+        return self._plugin.steering(self._as_submitted(self._slurm.new_record(spec, as_asked)))
 
     def read(self) -> Snapshot:
         slurm = self._slurm
-        return Snapshot(
+        records = *slurm.running.values(), *slurm.pending.values()
+        cpu_jobs = tuple(cpu_job(slurm, record) for record in records if not record.spec.gpus)
+        taken = {node for job in cpu_jobs for node in job.nodes}
+        self._plugin = None
+        self._last_read = Snapshot(
             now_s=slurm.now_s,
             gpu_types=self._gpu_types,
-            nodes=tuple(map(self._node, slurm.scenario.nodes)),
-            partitions=self._partitions,
+            nodes=tuple(self._node(node, is_taken=node.name in taken) for node in slurm.scenario.nodes),
+            partitions=slurm.partitions,
             accounts=self._accounts,
-            jobs=tuple(map(self._job, (*slurm.running.values(), *slurm.pending.values()))),
+            jobs=tuple(self._job(record) for record in records if record.spec.gpus),
+            qos=self._qos,
             limits=self.read_limits(),
             pair_speeds=slurm.scenario.believed_pair_speeds or slurm.scenario.pair_speeds,
+            cpu_jobs=cpu_jobs,
+            site_limits=slurm.site.limits,
+            preempt_type=slurm.site.preempt_type,
         )
+        return self._last_read
 
     def read_jobs(self, job_ids: Collection[str]) -> Mapping[str, Job]:
         records = (self._slurm.running.get(job_id) or self._slurm.pending.get(job_id) for job_id in job_ids)
@@ -82,14 +91,23 @@ class SimulatedCluster:
 
     def steer(self, job: Job, steering: Steering) -> None:
         record = self._slurm.running.get(job.id)
-        if not record or steering._replace(time_limit_s=None) != record.steering._replace(time_limit_s=None):
+        if not record or _placing(steering) != _placing(record.steering):
             record = self._pending(job)
-        if steering.gpu_type not in (None, *record.types):
-            raise ClusterError(f"Job {job.id} cannot run on {steering.gpu_type}.")
+            self._check_types(record, steering)
+        self._check_time_limit(record, steering)
         record.steering = steering
         self._slurm.touch(record)
         if record.nodes:
             self._slurm.foresee_ends([record])
+
+    def steer_all(self, edits: Sequence[tuple[Job, Steering]]) -> Mapping[str, str]:
+        problems = {}
+        for job, steering in edits:
+            try:
+                self.steer(job, steering)
+            except ClusterError as error:
+                problems[job.id] = str(error)
+        return problems
 
     def signal(self, job: Job, signal_name: str) -> None:
         raise ClusterError(f"Job {job.id} has no trap for {signal_name}, which would kill it.")
@@ -106,8 +124,10 @@ class SimulatedCluster:
         main_pass(self._slurm)
         return self.read_jobs(job_ids)
 
-    def read_finished(self, since_s: float, until_s: float) -> tuple[()]:
-        return ()
+    def read_finished(self, since_s: float, until_s: float) -> Sequence[Finished]:
+        completed = self._slurm.completed
+        first, last = (bisect_right(completed, at_s, key=lambda r: r.end_s) for at_s in (since_s, until_s))
+        return list(filter(None, (accounted(r, self._script(r)) for r in completed[first:last])))
 
     def resume(self, job: Job) -> None:
         record = self._pending(job)
@@ -119,15 +139,41 @@ class SimulatedCluster:
             raise ClusterError(f"Job {job.id} is no longer pending execution.")
         return self._slurm.pending[job.id]
 
-    def _node(self, spec: NodeSpec) -> Node:
+    def _check_types(self, record: Record, steering: Steering) -> None:
+        job = self._job(record)
+        if steering.types and (steering.gpu_type or not job.request.takes_type_list):
+            raise ClusterError(f"Job {job.id} cannot take a list of types.")
+        on_its_nodes = self._slurm.types_open_to(record)
+        asked = (steering.gpu_type,) if steering.gpu_type else steering.types or on_its_nodes
+        reachable = [gpu_type for gpu_type in asked if gpu_type in on_its_nodes]
+        if not reachable or not set(reachable) <= set(record.types):
+            raise ClusterError(f"Job {job.id} cannot run on all of {', '.join(asked)}.")
+
+    def _check_time_limit(self, record: Record, steering: Steering) -> None:
+        """Real Slurm lets an operator do this, and then never starts the job, or breaks the site's rule."""
+        partitions = [record.partition] if record.nodes else record.closed_nodes
+        max_times_s = (self._slurm.partitions[name].max_time_s for name in partitions)
+        if least(steering.time_limit_s) > least(*max_times_s, self._slurm.max_wall_s(record.spec)):
+            raise ClusterError(f"Job {record.spec.id}'s new time limit is above its MaxTime or MaxWall.")
+
+    def _gpu_type(self, name: str) -> GpuType:
+        stated = self._settings.gpu_types.get(name)
+        feature = None if name in self._slurm.site.featureless_types else name
+        return GpuType(name, (stated and stated.speed) or describe(name).speed, GPU_MIB, feature=feature)
+
+    def _node(self, spec: NodeSpec, *, is_taken: bool) -> Node:
+        """A job without GPUs takes all of its CPUs."""
         free_gpus, devices = self._slurm.free[spec.gpu_type][spec.name], self._slurm.devices
         free_shards = devices.free_shards[spec.name] if devices else ()
-        state = spec.name, free_gpus, free_shards
+        state = spec.name, spec.gpu_type, free_gpus, free_shards, is_taken
         if state not in self._nodes:
             self._nodes[state] = Node(
                 spec.name,
                 {spec.gpu_type: spec.gpus},
-                {spec.gpu_type: free_gpus},
+                {spec.gpu_type: spec.gpus if is_taken else free_gpus},
+                cpus=CPUS_PER_GPU * spec.gpus,
+                free_cpus=0 if is_taken else CPUS_PER_GPU * spec.gpus - (spec.gpus - free_gpus),
+                features=tuple(filter(None, [self._gpu_types[spec.gpu_type].feature])),
                 shards_per_gpu=devices.shards_per_gpu if devices else 0,
                 free_shards=free_shards,
                 rack=spec.rack,
@@ -140,52 +186,31 @@ class SimulatedCluster:
         return replace(self._nodes[state], credits=credits)
 
     def _job(self, record: Record) -> Job:
-        spec = record.spec
-        # Slurm stops recalculating a job's priority once it runs.
-        base = 0 if record.nodes else self._slurm.priorities[spec.account]
-        known = self._jobs.get(spec.id)
-        if known and known[0] == record.version and known[1] == base:
-            return known[2]
-        job = Job(
-            id=spec.id,
-            account=spec.account,
-            request=_request(spec),
-            steering=record.steering,
-            asked_limit_s=spec.time_limit_s,
-            state=State.RUNNING if record.nodes else State.PENDING,
-            qos=self._settings.limits.qos_prefix + spec.account,
-            directives=Directives(
-                spec.profile,
-                gpu_mem_mib=JOB_MIB,
-                movable=spec.movable_rank < self._movable_fraction,
-                share=True,
-                spread_cost=self._slurm.scenario.spread_costs.get(spec.profile),
-                load=spec.load,
-            ),
-            traits=Traits(spec.profile),
-            obstacle=Obstacle.HELD if record.is_held else None,
-            priority=0 if record.is_held else self._slurm.priority(record),
-            eligible_s=record.eligible_s,
-            start_s=record.start_s if record.nodes else None,
-            restarts=record.restarts,
-            ran_on=record.ran_on if record.restarts else None,
-            holdings=_holdings(record),
-        )
-        self._jobs[spec.id] = record.version, base, job
+        state = record.version, self._slurm.fair_share(record)
+        known = self._jobs.get(record.spec.id)
+        if known and known[0] is record.spec and known[1:3] == state:
+            return known[3]
+        job = known[3] if known and known[0] is record.spec else self._as_submitted(record)
+        job = with_state(self._slurm, record, job)
+        self._jobs[job.id] = record.spec, *state, job
         return job
 
+    def _as_submitted(self, record: Record) -> Job:
+        return as_submitted(self._slurm, record, self._script(record), self._gpu_types, self._settings)
 
-def _request(spec: JobSpec) -> Request:
-    max_nodes, per_node = (None, None) if spec.spreads else (spec.nodes, spec.gpus // spec.nodes)
-    return Request(
-        spec.gpus, spec.nodes, max_nodes, per_node, partitions=(PARTITION,), named_type=spec.named_type
-    )
+    def _script(self, record: Record) -> Script:
+        spec = record.spec
+        directives = Directives(
+            spec.profile,
+            gpu_mem_mib=JOB_MIB,
+            movable=spec.movable_rank < self._movable_fraction,
+            share=True,
+            spread_cost=self._slurm.scenario.spread_costs.get(spec.profile),
+            load=spec.load,
+        )
+        return Script(spec.name, directives, Traits(spec.profile))
 
 
-def _holdings(record: Record) -> tuple[Holding, ...]:
-    shards = record.steering.seat.shards if record.steering.seat else 0
-    device = record.device if record.spec.gpus == 1 else None
-    return tuple(
-        Holding(node, record.ran_on, gpus, shards=shards, device=device)
-        for node, gpus in record.nodes.items()
-    )
+def _placing(steering: Steering) -> Steering:
+    """The part that cannot be changed while the job runs."""
+    return steering._replace(time_limit_s=None, site_factor=0)

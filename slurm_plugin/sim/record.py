@@ -15,13 +15,20 @@ class Record:
     types: tuple[str, ...]  # those that it can run on, in the cluster's one order
     steering: Steering
     work_left_s: float  # as of `working_from_s`
+    submitted_s: float
     eligible_s: float
+    closed_nodes: Mapping[str, frozenset[str]]  # for each of its partitions, the nodes that it may not use
+    site_priority: int  # from its QoS and Nice
     is_held: bool = False
     restarts: int = 0
     version: int = 0  # goes up with every change
 
     nodes: Mapping[str, int] = field(default_factory=dict)  # its GPUs on each, while it runs
     ran_on: str = ""
+    nodes_used: int = 0  # by its last run
+    partition: str = ""
+    priority_at_start: int = 0
+    fair_share_at_start: int = 0
     device: int | None = None
     partner: "Record | None" = None
     start_s: float = 0.0
@@ -30,6 +37,15 @@ class Record:
     working_from_s: float = 0.0  # since when its speed has been the same, and it has not been starting up
     speed: float = 0.0
     end_s: float = math.inf
+
+    @property
+    def allowed_types(self) -> tuple[str, ...]:
+        """Those that its GRES and Features leave it, in the cluster's one order."""
+        if self.steering.gpu_type:
+            return (self.steering.gpu_type,)
+        return (
+            tuple(filter(self.steering.types.__contains__, self.types)) if self.steering.types else self.types
+        )
 
     @property
     def least_gpus_per_node(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from slurm_plugin.model.cluster import Account, PairSpeeds
 from slurm_plugin.model.job import Load
+from slurm_plugin.sim.site import Site
 
 Speeds = Mapping[str, Mapping[str, float]]  # by profile, then GPU type; a missing type cannot run it
 
@@ -20,7 +21,10 @@ class NodeSpec:
 
 @dataclass(frozen=True, slots=True)
 class JobSpec:
-    """It takes `gpus / nodes` GPUs on each of `nodes` nodes of one type, unless it spreads."""
+    """It takes `gpus / nodes` GPUs on each of `nodes` nodes of one type, unless it spreads.
+
+    A job with no GPUs takes whole nodes, and runs at speed 1 on any.
+    """
 
     id: str
     arrival_s: float
@@ -34,6 +38,18 @@ class JobSpec:
     named_type: str | None = None
     spreads: bool = False  # as with a bare --gpus: any split over any number of nodes
     load: Load | None = None
+    user: str = ""  # by default each account is one user
+    name: str = ""
+    partitions: tuple[str, ...] = ()  # by default the site's default one
+    qos: str = ""
+    nice: int = 0
+    priority: int | None = None  # set by hand
+    allowed_nodes: frozenset[str] | None = None  # what its --constraint leaves
+    is_interactive: bool = False
+
+    @property
+    def owner(self) -> str:
+        return self.user or self.account
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +84,7 @@ class Scenario:
     spread_costs: Mapping[str, float] = field(default_factory=dict)  # by profile
     links: Links = Links()
     buckets: tuple[Bucket, ...] = ()
+    site: Site = field(default_factory=Site)
 
     def speed_kept(self, gpu_type: str, profile: str, partner_profile: str) -> float:
         return self.pair_speeds.get(gpu_type, {}).get(profile, {}).get(partner_profile, 0.0)

@@ -4,14 +4,15 @@ import csv
 import io
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from slurm_plugin.model.cluster import PairSpeeds
+from slurm_plugin.model.cluster import PairSpeeds, Partition
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Load
 from slurm_plugin.model.sheets import Row, Spellings, read_rows
 from slurm_plugin.sim.scenario import Bucket, JobSpec, NodeSpec, Run, Scenario, Speeds, types_large_enough
+from slurm_plugin.sim.site import ONLY_PARTITION, Site, least
 
 JOB_COLUMNS = (
     "job_id",
@@ -32,29 +33,34 @@ def load_scenario(folder: Path) -> Scenario:
         raise FairpackError(
             f"{folder} is not a folder. A scenario is one with cluster.csv, jobs.csv and speeds.csv."
         )
-    profiles, accounts = Spellings(), Spellings()
+    profiles, accounts, users = Spellings(), Spellings(), Spellings()
+    max_time_s = _max_time_s(folder / "partition.csv")
     nodes, speeds = load_nodes(folder / "cluster.csv"), _speeds(folder / "speeds.csv", profiles)
     shapes = Counter((node.gpu_type, node.gpus) for node in nodes)
     jobs: dict[str, JobSpec] = {}
     for row in read_rows(folder / "jobs.csv", JOB_COLUMNS):
-        job = _job(row, profiles, accounts)
+        job = _job(row, profiles, accounts, users)
         if job.id in jobs:
             raise row.error(f"job {job.id} is listed twice")
-        if job.profile not in speeds:
-            raise row.error(f'speeds.csv gives no speed for the profile "{job.profile}"')
-        if not any(map(speeds[job.profile].get, types_large_enough(job, shapes))):
-            shape = f"{job.gpus} GPUs" if job.spreads else f"{job.nodes} x {job.gpus // job.nodes} GPUs"
-            raise row.error(f"job {job.id} needs {shape}, and no type that it can run on has them")
+        _check_runnable(row, job, speeds, shapes)
+        if job.time_limit_s > least(max_time_s):
+            raise row.error(
+                f"job {job.id} has a time limit of {job.time_limit_s} s, "
+                f"and the MaxTime in partition.csv is {max_time_s} s"
+            )
         jobs[job.id] = job
     if not jobs:
         raise FairpackError(f"{folder / 'jobs.csv'} lists no job.")
+    names = frozenset(node.name for node in nodes)
+    partition = Partition(ONLY_PARTITION, names, is_default=True, max_time_s=max_time_s)
     return Scenario(
         nodes,
         tuple(jobs.values()),
         speeds,
         pair_speeds=_pair_speeds(folder / "pairs.csv", profiles),
         spread_costs=_spread_costs(folder / "spread.csv", profiles),
-        buckets=_buckets(folder / "credits.csv", {node.name for node in nodes}),
+        buckets=_buckets(folder / "credits.csv", names),
+        site=Site({ONLY_PARTITION: partition}),
     )
 
 
@@ -80,6 +86,26 @@ def load_nodes(path: Path) -> tuple[NodeSpec, ...]:
     if not nodes:
         raise FairpackError(f"{path} lists no node.")
     return tuple(nodes.values())
+
+
+def _check_runnable(row: Row, job: JobSpec, speeds: Speeds, shapes: Mapping[tuple[str, int], int]) -> None:
+    if job.profile not in speeds:
+        raise row.error(f'speeds.csv gives no speed for the profile "{job.profile}"')
+    if job.named_type and all(gpu_type != job.named_type for gpu_type, _ in shapes):
+        raise row.error(f'gpu_type is "{job.named_type[:40]}", and cluster.csv has no such type')
+    if job.named_type and not speeds[job.profile].get(job.named_type):
+        raise row.error(f"job {job.id} names {job.named_type}, where speeds.csv gives its profile no speed")
+    usable = (u for u in types_large_enough(job, shapes) if job.named_type in (None, u))
+    if not any(map(speeds[job.profile].get, usable)):
+        shape = f"{job.gpus} GPUs" if job.spreads else f"{job.nodes} x {job.gpus // job.nodes} GPUs"
+        raise row.error(f"job {job.id} needs {shape}, and no type that it can run on has them")
+
+
+def _max_time_s(path: Path) -> int | None:
+    rows = list(_optional_rows(path, ("max_time_s",)))
+    if len(rows) > 1:
+        raise rows[1].error("a scenario has one partition, so this file has one row")
+    return math.ceil(rows[0].number("max_time_s", least=1)) if rows else None
 
 
 def _speeds(path: Path, profiles: Spellings) -> Speeds:
@@ -140,7 +166,7 @@ def _optional_rows(path: Path, columns: tuple[str, ...]) -> Iterator[Row]:
     return read_rows(path, columns) if path.exists() else iter(())
 
 
-def _job(row: Row, profiles: Spellings, accounts: Spellings) -> JobSpec:
+def _job(row: Row, profiles: Spellings, accounts: Spellings, users: Spellings) -> JobSpec:
     spreads = row.text("nodes").lower() == "any"
     job = JobSpec(
         id=_identifier(row, "job_id"),
@@ -154,6 +180,9 @@ def _job(row: Row, profiles: Spellings, accounts: Spellings) -> JobSpec:
         movable_rank=row.number("movable_rank"),
         spreads=spreads,
         load=_load(row, list(Load)) if row.cells.get("load") else None,
+        named_type=row.cells.get("gpu_type", "").lower() or None,
+        user=users.of(row.cells.get("user", "")),
+        name=row.cells.get("job_name", ""),
     )
     if job.gpus % job.nodes:
         raise row.error(f"{job.gpus} GPUs do not divide evenly over {job.nodes} nodes")

@@ -4,20 +4,24 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from slurm_plugin.sim.record import Record
+from slurm_plugin.sim.slurmctld import Slurmctld
 
 Offers = list[tuple[int, str]]  # free GPUs and the node, fewest first
 
 
 def select(
-    record: Record, free: Mapping[str, int], rack_of: Mapping[str, str], kept: Collection[str] = ()
+    slurm: Slurmctld, record: Record, gpu_type: str, free: Mapping[str, int], closed: Collection[str]
 ) -> dict[str, int]:
-    """GPUs by node; none if it does not fit."""
-    least, only = record.least_gpus_per_node, record.steering.place.only_nodes
+    """GPUs by node; none if it does not fit. A job without GPUs keeps others off all those of its nodes."""
+    least, only, rack_of = record.least_gpus_per_node, record.steering.place.only_nodes, slurm.network.rack_of
     offers = sorted(
         (gpus, node)
         for node, gpus in free.items()
-        if gpus >= least and node not in kept and (only is None or node in only)
+        if gpus >= least and node not in closed and (only is None or node in only)
     )
+    if not record.spec.gpus:
+        idle = [(node, gpus) for gpus, node in offers if gpus == slurm.sizes[gpu_type][node]]
+        return dict(idle[: record.spec.nodes]) if len(idle) >= record.spec.nodes else {}
     anywhere = _fit(record, offers)
     if len(anywhere) < 2 or not rack_of:
         return anywhere

@@ -5,33 +5,44 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from slurm_plugin.model.cluster import Partition, lineage
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Steering
 from slurm_plugin.policy.weights import account_weights
 from slurm_plugin.sim.buckets import Buckets
 from slurm_plugin.sim.devices import Devices
 from slurm_plugin.sim.fairshare import FairShare
+from slurm_plugin.sim.limits import SiteLimits
 from slurm_plugin.sim.network import Network
 from slurm_plugin.sim.record import Record
 from slurm_plugin.sim.scenario import JobSpec, Run, Scenario, Timing
+from slurm_plugin.sim.site import ONLY_PARTITION, least
 
 
 class Slurmctld:
     def __init__(self, scenario: Scenario, timing: Timing, *, has_shards: bool = False) -> None:
-        self.scenario, self.timing = scenario, timing
+        self.scenario, self.timing, self.site = scenario, timing, scenario.site
         self.now_s = 0.0
         self.version = 0  # goes up with every change that squeue or sacctmgr would show
         self.pending: dict[str, Record] = {}
         self.running: dict[str, Record] = {}
         self.runs: list[Run] = []
+        self.completed: list[Record] = []  # oldest first
         self.timed_out: list[str] = []
-        self.limits: dict[str, dict[str, int]] = {}
+        self.preemptions: list[tuple[str, str]] = []  # the ids of the job that started, and of its victim
+        self.limits: dict[str, dict[str, int]] = {}  # those that fairpack manages
+        self._site_limits = SiteLimits(scenario)
         self.used: Counter[tuple[str, str]] = Counter()  # by account and type; shards escape this count
         self.free: dict[str, dict[str, int]] = {}  # by type, then node
         self.free_total: Counter[str] = Counter()
         for node in scenario.nodes:
             self.free.setdefault(node.gpu_type, {})[node.name] = node.gpus
             self.free_total[node.gpu_type] += node.gpus
+        self.sizes = {gpu_type: dict(by_node) for gpu_type, by_node in self.free.items()}
+        self.node_names = frozenset(node.name for node in scenario.nodes)
+        self.partitions = self.site.partitions or {
+            ONLY_PARTITION: Partition(ONLY_PARTITION, self.node_names, is_default=True)
+        }
         self.devices = Devices(scenario.nodes) if has_shards else None
         self.network, self.buckets = Network(scenario), Buckets(scenario)
         # Node weights: Slurm knows no job's speeds, so one order serves all.
@@ -39,35 +50,84 @@ class Slurmctld:
             self.free, key=lambda u: -sum(s.get(u, 0) for s in scenario.speeds.values())
         )
         weights = account_weights(scenario.accounts, sorted({job.account for job in scenario.jobs}))
-        self._fair_share = FairShare(weights, timing.usage_half_life_s)
+        associations = sorted({(job.account, job.owner) for job in scenario.jobs})
+        self._fair_share = FairShare(associations, weights, timing.usage_half_life_s)
         self.priorities = self._fair_share.priorities(0.0)
         self._ends: list[tuple[float, int, str]] = []
         self._submitted = 0
 
-    def usable_types(self, spec: JobSpec) -> tuple[str, ...]:
-        speeds = self.scenario.speeds[spec.profile]
-        return tuple(u for u in self._type_order if speeds.get(u) and spec.named_type in (None, u))
+    def new_record(self, spec: JobSpec, steering: Steering) -> Record:
+        speeds = self.scenario.speeds[spec.profile] if spec.gpus else dict.fromkeys(self.free, 1.0)
+        return Record(
+            spec=spec,
+            number=self._submitted + 1,
+            types=tuple(u for u in self._type_order if speeds.get(u) and spec.named_type in (None, u)),
+            steering=steering,
+            work_left_s=spec.duration_s,
+            submitted_s=self.now_s,
+            eligible_s=self.now_s,
+            closed_nodes=self._closed_nodes(spec),
+            site_priority=self.site.qos_priority(spec.qos) - spec.nice,
+        )
 
     def submit(self, spec: JobSpec, steering: Steering) -> None:
+        record = self.pending[spec.id] = self.new_record(spec, steering)
         self._submitted += 1
-        record = Record(spec, self._submitted, self.usable_types(spec), steering, spec.duration_s, self.now_s)
-        self.pending[spec.id] = record
         self.touch(record)
 
     def touch(self, record: Record) -> None:
         record.version += 1
         self.version += 1
 
+    def types_open_to(self, record: Record) -> list[str]:
+        """Those on the nodes that its partitions and --constraint leave it."""
+        closed = frozenset.intersection(*record.closed_nodes.values())
+        return [gpu_type for gpu_type, nodes in self.sizes.items() if not closed.issuperset(nodes)]
+
+    def max_wall_s(self, spec: JobSpec) -> int | None:
+        """Its QoS's, or else that of the nearest account that has one."""
+        holders = self.site.qos_of(spec.qos), *lineage(self.scenario.accounts, spec.account)
+        return next((each.max_wall_s for each in holders if each.max_wall_s is not None), None)
+
+    def is_within_limits(self, record: Record, partition: str) -> bool:
+        spec, asked = record.spec, record.steering.gpu_type
+        if record.steering.seat or not spec.gpus:
+            return True
+        managed = self.limits.get(spec.account, {}).get(asked, math.inf) if asked else math.inf
+        is_within_managed = not asked or self.used[spec.account, asked] + spec.gpus <= managed
+        return is_within_managed and self._site_limits.allow(spec, partition, asked)
+
+    def may_preempt(self, record: Record, partition: str, victim: Record, victims_partition: str) -> bool:
+        if self.site.preempt_type == "qos":
+            return victim.spec.qos in self.site.qos_of(record.spec.qos).preempts
+        upper, lower = self.partitions[partition], self.partitions[victims_partition]
+        is_below = lower.is_preemptable and lower.priority_tier < upper.priority_tier
+        return self.site.preempt_type == "partition_prio" and is_below
+
+    def fair_share(self, record: Record) -> int:
+        """Slurm stops recalculating a job's priority once it runs."""
+        spec = record.spec
+        return record.fair_share_at_start if record.nodes else self.priorities[spec.account, spec.owner]
+
     def priority(self, record: Record) -> int:
-        return max(self.priorities[record.spec.account] + record.steering.site_factor, 1)
+        if record.nodes:
+            return record.priority_at_start
+        calculated = self.fair_share(record) + record.site_priority + record.steering.site_factor
+        return record.spec.priority or max(calculated, 1)
 
     def recalculate_priorities(self) -> None:
         priorities = self._fair_share.priorities(self.now_s)
         self.version += bool(self.pending) and priorities != self.priorities
         self.priorities = priorities
 
-    def start(self, record: Record, gpu_type: str, nodes: Mapping[str, int]) -> None:
-        record.nodes, record.ran_on = nodes, gpu_type
+    def start(self, record: Record, gpu_type: str, nodes: Mapping[str, int], partition: str) -> None:
+        record.priority_at_start, record.fair_share_at_start = self.priority(record), self.fair_share(record)
+        record.nodes, record.nodes_used, record.ran_on, record.partition = (
+            nodes,
+            len(nodes),
+            gpu_type,
+            partition,
+        )
         record.start_s = record.stretch_s = self.now_s
         record.working_from_s, record.work_at_start_s = self.now_s + self.stall_s(record), record.work_left_s
         self.running[record.spec.id] = self.pending.pop(record.spec.id)
@@ -109,8 +169,12 @@ class Slurmctld:
             self._stop(record)
             if record.work_left_s > 1e-3:
                 self.timed_out.append(record.spec.id)
+            else:
+                self.completed.append(record)
 
     def speed(self, record: Record) -> float:
+        if not record.spec.gpus:
+            return 1.0
         profile = record.spec.profile
         speed = self.scenario.speeds[profile][record.ran_on]
         speed *= self.network.speed_kept(record) * self.buckets.speed_kept(record)
@@ -162,11 +226,27 @@ class Slurmctld:
         del self.running[record.spec.id]
 
     def _hold_gpus(self, record: Record, sign: int) -> None:
+        spec, gpus = record.spec, sign * sum(record.nodes.values())
         if not record.partner:
-            for node, gpus in record.nodes.items():
-                self.free[record.ran_on][node] -= sign * gpus
-            self.free_total[record.ran_on] -= sign * record.spec.gpus
+            for node, on_node in record.nodes.items():
+                self.free[record.ran_on][node] -= sign * on_node
+            self.free_total[record.ran_on] -= gpus
         if not record.steering.seat:
-            self.used[record.spec.account, record.ran_on] += sign * record.spec.gpus
-            self._fair_share.hold(record.spec.account, sign * record.spec.gpus, self.now_s)
+            self.used[spec.account, record.ran_on] += sign * spec.gpus
+            self._site_limits.count(record, sign * spec.gpus)
+            self._fair_share.hold((spec.account, spec.owner), gpus, self.now_s)
         self.touch(record)
+
+    def _closed_nodes(self, spec: JobSpec) -> dict[str, frozenset[str]]:
+        asked = spec.partitions or [name for name, each in self.partitions.items() if each.is_default]
+        accounts = {account.name for account in lineage(self.scenario.accounts, spec.account)}
+        allowed = self.node_names if spec.allowed_nodes is None else spec.allowed_nodes
+        closed = {
+            partition.name: self.node_names - (partition.nodes & allowed)
+            for partition in map(self.partitions.__getitem__, asked)
+            if (not partition.allow_accounts or accounts & partition.allow_accounts)
+            and spec.time_limit_s <= least(partition.max_time_s, self.max_wall_s(spec))
+        }
+        if not closed:
+            raise FairpackError(f"No partition admits job {spec.id}, with its account and time limit.")
+        return closed
