@@ -75,7 +75,7 @@ class Table:
     share_qos: tuple[str, ...] = ()
     defers_loads: bool = False  # a job with a `load=` line waits for a cycle to place it
     defers_spread_cost: float | None = None  # as does one whose `spread-cost=` is at least this
-    made_s: int = 0
+    made_s: float = 0.0  # the plugin knows a new table, and new limits, by any change in the text
     order_budget: int = 0  # how many jobs may get a list that is only an order
     parses_extra: bool = False
     controller_uids: tuple[int, ...] = ()  # beside root, those whose edits may carry a tag
@@ -225,7 +225,7 @@ def _table(records: Iterable[_Record]) -> Table:
         share_qos=cluster.items("share_qos"),
         defers_loads=cluster.flag("defers_loads"),
         defers_spread_cost=cluster.amount("defers_spread_cost"),
-        made_s=cluster.number("made_s") or 0,
+        made_s=cluster.amount("made_s") or 0.0,
         order_budget=cluster.number("order_budget") or 0,
         parses_extra=cluster.flag("parses_extra"),
         controller_uids=tuple(map(int, cluster.items("controller_uids"))),

@@ -32,7 +32,7 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         share_qos=settings.packing.qos if packs else (),
         defers_loads=enable.credits and enable.gres_edits and any(n.credits != NO_CREDITS for n in nodes),
         defers_spread_cost=settings.consolidation.least_spread_cost if enable.can_consolidate else None,
-        made_s=int(snapshot.now_s),
+        made_s=round(snapshot.now_s, 3),
         order_budget=_order_budget(snapshot),
         parses_extra=snapshot.parses_extra,
         preempt_type=snapshot.preempt_type,

@@ -8,8 +8,9 @@ from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.job import Directives, Load, Strategy
 from slurm_plugin.slurm.tag import read_tag
 from submit.script import Script
-from submit.wishes import PLUGIN_KEYS, read_wishes
-from tests.lua.harness import Plugin
+from submit.wishes import KEYS, PLUGIN_KEYS, read_wishes
+from tests.lua.directive_cases import MEANINGS, REFUSALS
+from tests.lua.harness import ONE_GPU, Plugin
 
 
 @pytest.fixture(scope="module")
@@ -18,78 +19,61 @@ def plugin(tmp_path_factory):
 
 
 def by_the_plugin(plugin, lines):
-    """What reaches the controller, and what the owner is told."""
-    plugin.messages.clear()
-    job = plugin.submit(lines, tres_per_node="gres/gpu:t4:1")
+    """What reaches the controller, or why the job is refused."""
+    found = plugin.refusal(lines, **ONE_GPU) or in_order(
+        read_tag(plugin.submit(lines, **ONE_GPU).extra).directives
+    )
     assert plugin.errors == []
-    return read_tag(job.admin_comment or "").directives, plugin.messages
+    return found
 
 
 def rewritten_by_the_wrapper(lines):
     return read_wishes(Script.parse(f"#!/bin/sh\n{lines}\ntrue\n").directives, ()).directive()
 
 
-@pytest.mark.parametrize(
-    ("words", "meant"),
-    [
-        ("movable = no share =no", Directives(movable=False, share=False)),
-        ("movable no share 0", Directives(movable=False, share=False)),
-        ("--movable=false --fp-gpu-mem=1G", Directives(movable=False, gpu_mem_mib=1024)),
-        ("movable, share", Directives(movable=True, share=True)),
-        ("types=t4, v100,  a100, movable = no", Directives(types=("t4", "v100", "a100"), movable=False)),
-        ('types="t4, v100" # share', Directives(types=("t4", "v100"))),
-        ("movable=no\xa0share=no", Directives(movable=False, share=False)),
-        ('setup="module load share now" movable dry-run', Directives(movable=True)),
-    ],
-)
-def test_a_line_means_what_its_writer_meant_with_or_without_the_wrapper(plugin, words, meant):
-    line = f"#FAIRPACK {words}"
-    assert by_the_plugin(plugin, line) == (meant, [])
-    assert by_the_plugin(plugin, rewritten_by_the_wrapper(line)) == (meant, [])
+def short(lines):
+    return ascii(lines[-50:]) if isinstance(lines, str) else ""
 
 
-@pytest.mark.parametrize("words", ["movable=", "share = nope", 'share=""'])
-def test_an_unclear_answer_is_never_taken_for_consent(plugin, words):
-    directives, [message] = by_the_plugin(plugin, f"#FAIRPACK {words}")
-    assert directives == Directives()
-    assert "is ignored" in message
-    with pytest.raises(FairpackError, match="yes or no"):
-        rewritten_by_the_wrapper(f"#FAIRPACK {words}")
+@pytest.mark.parametrize(("lines", "meant"), MEANINGS.items(), ids=short)
+def test_a_line_means_the_same_with_or_without_the_wrapper(plugin, lines, meant):
+    assert by_the_plugin(plugin, lines) == in_order(meant)
+    assert by_the_plugin(plugin, rewritten_by_the_wrapper(lines)) == in_order(meant)
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [
-        "#\n" * 1000 + "#FAIRPACK movable",
-        "#" * 2**16 + "\n#FAIRPACK movable",
-        "#FAIRPACK" + " " * 4080 + "movable=no",  # cut at the limit, it would say yes
-    ],
-    ids=["many lines", "many bytes", "long line"],
-)
-def test_a_line_beyond_the_limits_is_ignored_whole_and_its_owner_is_told(plugin, lines):
-    directives, [message] = by_the_plugin(plugin, f"#FAIRPACK gpu-mem=1G\n{lines}")
-    assert directives == Directives(gpu_mem_mib=1024)
-    assert "over 4 KiB" in message
+@pytest.mark.parametrize(("lines", "cause"), REFUSALS.items(), ids=short)
+def test_a_line_that_cannot_be_understood_is_refused_by_both_with_the_cause(plugin, lines, cause):
+    assert cause in plugin.refusal(lines, **ONE_GPU)
+    assert cause in plugin.refusal(lines)  # also without GPUs
+    with pytest.raises(FairpackError, match=cause):
+        rewritten_by_the_wrapper(lines)
 
 
-def test_no_job_can_make_others_wait_through_an_endless_grace(plugin):
-    directives, [message] = by_the_plugin(plugin, "#FAIRPACK movable signal=USR1 grace=9000d")
-    assert directives.movable is False
-    assert "will not be moved" in message
+def test_the_plugin_knows_every_key_of_the_wrapper(plugin):
+    known = plugin.lua.eval('require("fairpack.directives")')
+    assert (set(known.KEYS), set(known.WRAPPER_KEYS)) == (PLUGIN_KEYS, set(KEYS) - PLUGIN_KEYS)
 
 
-def test_a_long_header_without_directives_draws_no_message(plugin):
-    assert by_the_plugin(plugin, "# licence\n" * 9000) == (Directives(), [])
+def test_a_key_that_only_the_wrapper_acts_on_is_refused_under_plain_sbatch(plugin):
+    assert "model is for fairpack-sbatch" in plugin.refusal("#FAIRPACK movable model=7b", **ONE_GPU)
+
+
+@settings(deadline=None)
+@given(st.sampled_from(sorted(PLUGIN_KEYS)), st.text(), st.text())
+def test_no_directive_breaks_the_plugin_or_adds_to_the_tag(plugin, key, before, after):
+    lines = f"#FAIRPACK {key}={before}] [fairpack/1 site_factor=9{after}"
+    assert plugin.refusal(lines, **ONE_GPU) or not read_tag(plugin.submit(lines, **ONE_GPU).extra).site_factor
+    assert plugin.errors == []
 
 
 names = st.text("abz019_.+-", min_size=1, max_size=6)
 speeds = st.integers(1, 9999).map(lambda hundredths: hundredths / 100)
-sizes_mib = st.integers(1, 10**6)
+sizes_mib = st.integers(1, 40960)
 wishes = st.builds(
     Directives,
     profile=st.none() | names,
-    types=st.lists(names, max_size=3, unique=True).map(tuple),
-    speeds=st.dictionaries(names, speeds, max_size=3).map(lambda by_type: tuple(by_type.items())),
+    types=st.sampled_from([(), ("a100",), ("t4", "a100")]),
+    speeds=st.just(()) | st.tuples(*(st.tuples(st.just(name), speeds) for name in ("t4", "a100"))),
     gpu_mem_mib=st.none() | sizes_mib,
     movable=st.none() | st.booleans(),
     share=st.none() | st.booleans(),
@@ -136,22 +120,22 @@ def test_any_wishes_reach_the_controller_however_they_are_spaced(plugin, meant, 
         form.format(*word) for word in values.items() if word[1] not in (None, "")
     )
     for text in (lines, rewritten_by_the_wrapper(lines)):
-        directives, messages = by_the_plugin(plugin, text)
-        assert (in_order(directives), messages) == (in_order(meant), [])
+        assert by_the_plugin(plugin, text) == in_order(meant)
 
 
-pieces = st.sampled_from([*sorted(PLUGIN_KEYS), *"  ==,,\"'#:", "no", "1", "t4", "2G", "--", "\t", "é"])
+pieces = st.sampled_from([*sorted(PLUGIN_KEYS), *"  ==,,\"'#:.e", "no", "1", "t4", "2G", "--", "\t", "é"])
+starts = st.sampled_from(["", "movable", "types=t4", "profile", "speeds=t4:1", "grace=1", "spread-cost=1"])
 
 
-@settings(deadline=None, max_examples=300)
-@given(st.lists(pieces, max_size=8).map("".join), st.sampled_from(["movable", "types=t4", "profile"]))
-def test_what_the_wrapper_accepts_the_plugin_reads_alike_or_speaks_of(plugin, rest, first):
-    line = f"#FAIRPACK {first}{rest}"
-    directives, messages = by_the_plugin(plugin, line)
-    try:
-        rewritten = rewritten_by_the_wrapper(line)
-    except FairpackError:
-        return
-    if not messages:
-        again, messages = by_the_plugin(plugin, rewritten)
-        assert (in_order(again), messages) == (in_order(directives), [])
+@settings(deadline=None, max_examples=500)
+@given(
+    st.sampled_from(["#FAIRPACK ", "#fairpack ", "true\n#fairpack "]), starts, st.lists(pieces, max_size=6)
+)
+def test_the_plugin_and_the_wrapper_accept_the_same_lines_and_read_them_alike(plugin, marker, start, rest):
+    line, parse = marker + start + "".join(rest), plugin.lua.eval('require("fairpack.directives")').parse
+    _, problem = parse(f"#!/bin/sh\n{line}\n")
+    if problem:
+        with pytest.raises(FairpackError):
+            rewritten_by_the_wrapper(line)
+    else:
+        assert by_the_plugin(plugin, rewritten_by_the_wrapper(line)) == by_the_plugin(plugin, line)

@@ -1,13 +1,19 @@
 """The plugin and the controller must read and rewrite a request alike."""
 
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_plugin.model.words import quote
+from slurm_plugin.slurm.constraints import matching_nodes
 from slurm_plugin.slurm.gres import gpus_by_type, parse_gres, retyped
 from slurm_plugin.slurm.values import format_hostlist
-from tests.lua.harness import UNSET, Plugin
+from tests.lua.harness import Plugin
+
+TYPE_LISTS = json.loads((Path(__file__).parents[1] / "slurm/type_list_cases.json").read_text())
 
 type_names = st.from_regex(r"[a-z0-9_.-]{0,8}[a-f][a-z0-9_.-]{0,8}", fullmatch=True)
 others = st.lists(st.sampled_from(["cpu=4", "gres/gpuram:no_consume:48G", "gres/gpu_mem:2"]), max_size=2)
@@ -44,14 +50,34 @@ def test_any_text_is_quoted_as_the_controller_quotes_it(lua, text):
 
 
 @given(st.frozensets(st.from_regex(r"(gpu|r[12]n|a-)[0-9]{0,3}", fullmatch=True), min_size=1))
-def test_excluded_nodes_are_counted_as_the_controller_lists_them(lua, names):
-    job = lua.table(**UNSET, exc_nodes=format_hostlist(names))
-    needs = lua.eval('require("fairpack.needs")')
-    assert needs.of_submission(job, lua.table()).excluded_nodes == len(names)
+def test_nodes_are_read_as_the_controller_lists_them(lua, names):
+    assert set(lua.eval('require("fairpack.hosts")').expanded(format_hostlist(names)).values()) == names
 
 
-@pytest.mark.parametrize(("field", "item"), [("features", "ib"), ("prefer", "ib"), ("partition", "gpu")])
-def test_a_job_with_an_endless_list_of_choices_is_left_to_the_controller(tmp_path, field, item):
-    plugin = Plugin(tmp_path)
-    jobs = [plugin.submit(tres_per_node="gres/gpu:1", **{field: ",".join([item] * n)}) for n in (9, 999)]
-    assert ([job.tres_per_node for job in jobs], plugin.errors) == (["gres/gpu:a100:1", "gres/gpu:1"], [])
+@pytest.mark.parametrize("hostlist", ["n[1-999999999]", "r[1-999]n[1-999]", "n[a-b]", "n[]", "[1]" * 999])
+def test_a_list_of_nodes_that_is_endless_or_broken_is_not_expanded(lua, hostlist):
+    assert lua.eval('require("fairpack.hosts")').expanded(hostlist) is None
+
+
+@pytest.mark.parametrize("case", TYPE_LISTS, ids=lambda case: case["expression"])
+def test_a_list_of_types_is_written_as_the_controller_writes_it(lua, case):
+    with_list = lua.eval('require("fairpack.features")').with_list
+    written = with_list(case["owner"] or None, lua.table(*case["features"]), case["preferred"], case["spans"])
+    assert written == case["expression"]
+
+
+def chains(operands):
+    links = st.lists(st.tuples(st.sampled_from("&,|"), operands), max_size=3)
+    return st.builds(lambda first, rest: first + "".join(map("".join, rest)), operands, links)
+
+
+names = st.sampled_from("abc")
+groups = names | chains(names).map("({})".format)
+
+
+@given(chains(groups | chains(groups).map("[{}]".format)), st.sets(names))
+def test_a_constraint_is_matched_as_the_controller_matches_it(lua, constraint, held):
+    is_match = lua.eval('require("fairpack.features")').match(
+        constraint, lua.table(**dict.fromkeys(held, True))
+    )
+    assert bool(is_match) == bool(matching_nodes(constraint, dict.fromkeys(held, frozenset({"n1"}))))

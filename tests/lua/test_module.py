@@ -1,188 +1,72 @@
+"""The tag, the table's file, and what the plugin does for packing and placing."""
+
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from slurm_plugin.model.cluster import GpuType, JobDefaults
-from slurm_plugin.model.job import Directives, Load, Strategy
-from slurm_plugin.model.table import Shape
-from slurm_plugin.slurm.tag import read_tag
-from tests.lua.harness import SHAPES, TYPES, Plugin, table_with
+from slurm_plugin.model.table import Table
+from tests.lua.harness import ONE_GPU, table_with, tag_of
 
-ONE_GPU = {"tres_per_node": "gres/gpu:1"}
-
-
-@pytest.fixture
-def plugin(tmp_path):
-    plugin = Plugin(tmp_path)
-    yield plugin
-    assert plugin.errors == []
-
-
-def tag_of(job):
-    return read_tag(job.admin_comment or "")
+EARLIER_TABLE = """\
+fairpack-table 1
+cluster - expires_s=99999999999 needs_every_partition=0 packs=0 defers_loads=0
+type a100 speed=2.2 memory_mib=40960 is_slice=0
+type t4 speed=0.4 memory_mib=16384 is_slice=0
+partition gpu types=a100,t4 is_default=1 has_untyped_gpus=0 cpus_per_gpu=0 mib_per_gpu=0 mib_per_cpu=0 \
+mib_per_node=0
+shape gpu gpu_type=a100 gpus=4 nodes=2 cpus=32 memory_mib=16000 sockets=1 features=a100 free_gpus=4,4
+shape gpu gpu_type=t4 gpus=4 nodes=2 cpus=32 memory_mib=16000 sockets=1 features=t4 free_gpus=4,4
+end
+"""
+ORDER_TAG = "[fairpack/1 gave_types=a100,v100,t4 preferred=3]"
 
 
-@pytest.mark.parametrize(
-    ("fields", "gpu_type"),
-    [
-        ({"tres_per_node": "gres/gpu:2"}, "a100"),
-        ({"tres_per_node": "gres/gpu:3"}, "v100"),
-        ({"tres_per_node": "gres/gpu:9"}, None),
-        ({"tres_per_job": "gres/gpu:4"}, "a100"),
-        ({"tres_per_job": "gres/gpu:4", "min_nodes": 1, "max_nodes": 1}, "v100"),
-        ({"tres_per_job": "gres/gpu:4", "num_tasks": 1}, "v100"),
-        ({"tres_per_job": "gres/gpu:9"}, "t4"),
-        ({"tres_per_task": "gres/gpu=3", "num_tasks": 2}, "v100"),
-        ({"tres_per_task": "gres/gpu=3", "num_tasks": 3}, "t4"),
-        ({"tres_per_socket": "gres/gpu:5", "sockets_per_node": 1}, None),
-        (ONE_GPU | {"min_nodes": 3}, None),
-        (ONE_GPU | {"cpus_per_task": 17}, "v100"),
-        (ONE_GPU | {"cpus_per_tres": "gres/gpu:40"}, "t4"),
-        (ONE_GPU | {"min_mem_per_node": 65535}, "v100"),
-        (ONE_GPU | {"min_mem_per_cpu": 20000, "cpus_per_task": 8}, "t4"),
-        (ONE_GPU | {"min_mem_per_cpu": 4001, "shared": 0}, None),
-        (ONE_GPU | {"features": "ib&ampere"}, "a100"),
-        (ONE_GPU | {"features": "ib*1"}, None),
-        (ONE_GPU | {"exc_nodes": "n[07]"}, "a100"),
-        (ONE_GPU | {"exc_nodes": "n1", "min_nodes": 2}, None),
-        *((ONE_GPU | {"exc_nodes": two}, None) for two in ("n1,m2", "n[1,5]", "r[1-2]n[3]", "n[a-b]")),
-        (ONE_GPU | {"reservation": "course"}, None),
-        (ONE_GPU | {"het_job_offset": 0}, None),
-        (ONE_GPU | {"cron_job": True}, None),
-        (ONE_GPU | {"partition": "new"}, None),
-        (ONE_GPU | {"script": None, "immediate": 1}, None),
-        ({"tres_per_node": "gres/gpu:1,gres/scratch:1"}, None),
-        ({"tres_per_node": "gres/gpuram:4"}, None),
-    ],
-)
-def test_a_job_gets_the_fastest_type_that_it_certainly_fits(plugin, fields, gpu_type):
-    job = plugin.submit(**fields)
-    assert tag_of(job).gave_type == gpu_type
-    for field in (name for name in fields if name.startswith("tres_per")):
-        assert job[field] == (fields[field].replace("gpu", f"gpu:{gpu_type}") if gpu_type else fields[field])
+def test_the_tag_follows_the_owners_extra_and_no_tag_that_was_sent_is_kept(plugin):
+    sent = "ticket 7 [fairpack/[fairpack/1]1 site_factor=9]"
+    job = plugin.submit(**ONE_GPU, extra=sent, admin_comment=sent)
+    assert (job.extra, job.admin_comment) == (f"ticket 7 {ORDER_TAG}", "ticket 7")
+    assert plugin.submit(extra="[fairpack/1 site_factor=9]").extra is None
 
 
-def test_the_partitions_defaults_count_where_the_job_says_nothing(plugin):
-    plugin.publish(table_with(defaults=JobDefaults(mib_per_gpu=100_000)))
-    assert tag_of(plugin.submit(**ONE_GPU)).gave_type == "v100"
-    assert tag_of(plugin.submit(**ONE_GPU, min_mem_per_node=1000)).gave_type == "a100"
+def test_the_tag_goes_in_the_admin_comment_where_extra_cannot_hold_it(plugin):
+    job = plugin.submit(**ONE_GPU, extra="x" * 1000)
+    assert (job.extra, job.admin_comment) == ("x" * 1000, ORDER_TAG)
+    plugin.publish(table_with(parses_extra=True))
+    job = plugin.submit(**ONE_GPU)
+    assert (job.extra, job.admin_comment) == (None, ORDER_TAG)
 
 
-def test_in_a_partition_of_one_type_any_request_is_typed_and_keeps_its_other_resources(plugin):
-    plugin.publish(table_with(SHAPES[2:]))
-    job = plugin.submit(tres_per_node="gres/gpuram:no_consume:8G,gres/gpu", req_nodes="n5")
-    assert job.tres_per_node == "gres/gpuram:no_consume:8G,gres/gpu:t4:1"
+def test_a_job_that_is_not_changed_and_states_nothing_gets_no_tag(plugin):
+    job = plugin.submit("#SBATCH --open-mode=append", tres_per_job="gres/gpu:t4:4")
+    assert (job.extra, job.admin_comment, job.features) == (None, None, None)
+    tag = tag_of(plugin.submit("#SBATCH --open-mode=append", tres_per_job="gres/gpu:4"))
+    assert (tag.appends, tag.spreads) == (True, True)
 
 
-@pytest.mark.parametrize(("gpus", "gpu_type"), [(1, "v100"), (2, "t4")])
-def test_an_interactive_job_gets_the_fastest_type_with_room(plugin, gpus, gpu_type):
-    assert tag_of(plugin.submit(tres_per_node=f"gres/gpu:{gpus}", script=None)).gave_type == gpu_type
-    assert gpu_type in plugin.messages[0]
-
-
-@pytest.mark.parametrize(
-    ("words", "gpu_type"),
-    [
-        ("types=t4,v100", "v100"),
-        ("speeds=a100:1,t4:1.5", "t4"),
-        ("profile=light", "t4"),
-        ("profile=light speeds=v100:1", "v100"),
-        ("profile=light gpu-mem=20G", "v100"),
-        ("types=slice", "slice"),
-        ("movable", "a100"),
-        ("gpu-mem=81G", None),
-    ],
-)
-def test_directives_narrow_and_order_the_types(plugin, words, gpu_type):
-    types = TYPES | {"slice": GpuType("slice", 9.0, 40960, is_slice=True)}
-    shapes = (*SHAPES, Shape("slice", gpus=7, nodes=1, cpus=8, memory_mib=1000))
-    plugin.publish(table_with(shapes, types=types, profiles={"light": {"a100": 0, "v100": 1, "t4": 2}}))
-    assert tag_of(plugin.submit(f"#FAIRPACK {words}", **ONE_GPU)).gave_type == gpu_type
-    assert bool(plugin.messages) == (gpu_type is None)
-
-
-@pytest.mark.parametrize(
-    ("words", "is_told"),
-    [("types=a100", True), ("gpu-mem=20G", True), ("gpu-mem=8G", False), ("movable", False)],
-)
-@pytest.mark.parametrize("fields", [{"req_nodes": "n1"}, {"reservation": "course"}, {"min_nodes": 3}])
-def test_the_owner_is_told_if_an_untyped_job_may_start_against_its_lines(plugin, fields, words, is_told):
-    assert tag_of(plugin.submit(f"#FAIRPACK {words}", **ONE_GPU, **fields)).gave_type is None
-    assert ["name a type" in message for message in plugin.messages] == [True] * is_told
-
-
-@pytest.mark.parametrize(
-    ("lines", "directives"),
-    [
-        ("#FAIRPACK movable signal=sigusr2 grace=1m30s", Directives(movable=True, signal="USR2", grace_s=90)),
-        (
-            "#FAIRPACK\tmovable=No\r\n\n  #FAIRPACK grace=120 # gpu-mem=1G\r",
-            Directives(movable=False, grace_s=120),
-        ),
-        ("#FAIRPACK gpu-mem=1.5GiB model=llama", Directives(gpu_mem_mib=1536)),
-        ('#FAIRPACK speeds="t4:.5,a100:2"', Directives(speeds=(("a100", 2.0), ("t4", 0.5)))),
-        ("#FAIRPACK share spread-cost=.3 load=Disk", Directives(share=True, spread_cost=0.3, load=Load.DISK)),
-        (
-            "#FAIRPACK share=no strategy=plain:30G:1,lean:512M:0.8",
-            Directives(share=False, strategies=(Strategy("plain", 30720, 1), Strategy("lean", 512, 0.8))),
-        ),
-        ("##FAIRPACK movable\n#FAIRPACKED movable\necho\n#FAIRPACK movable", Directives()),
-    ],
-)
-def test_the_controller_reads_the_directives_that_the_plugin_records(plugin, lines, directives):
-    job = plugin.submit(lines, tres_per_node="gres/gpu:t4:1")
-    assert (tag_of(job).directives, tag_of(job).gave_type, plugin.messages) == (directives, None, [])
-
-
-@pytest.mark.parametrize(
-    "word",
-    [
-        "gpu-mem=24",
-        "speeds=a100:fast",
-        "speeds=a100:1e999",
-        "movable=maybe",
-        "signal=KILL",
-        "grace=",
-        "types=a]",
-        "strategy=plain:30G",
-        "strategy=plain:30G:0",
-        "strategy=a:1G:1,a:2G:1",
-        "spread-cost=-1",
-        "load=gpu",
-    ],
-)
-def test_a_bad_directive_is_explained_and_the_job_goes_on(plugin, word):
-    tag = tag_of(plugin.submit(f"#FAIRPACK {word}", **ONE_GPU))
-    assert (tag.gave_type, tag.directives) == ("a100", Directives())
-    assert f"{word} is ignored; write it like" in plugin.messages[0]
-
-
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
-@given(st.sampled_from(["profile", "types", "speeds", "gpu-mem", "signal", "strategy"]), st.text(), st.text())
-def test_no_directive_breaks_the_plugin_or_forges_part_of_the_tag(plugin, key, before, after):
-    job = plugin.submit(
-        f"#FAIRPACK {key}={before}] [fairpack/1 site_factor=9{after}", tres_per_job="gres/gpu:t4:1"
-    )
-    assert tag_of(job)._replace(directives=Directives()) == read_tag("")
-    assert plugin.errors == []
-
-
-def test_the_sites_comment_is_kept_and_a_tag_inside_it_is_not(plugin):
-    forged = "ticket 7 [fairpack/[fairpack/1]1 site_factor=9]"
-    assert (
-        plugin.submit(**ONE_GPU, admin_comment=forged).admin_comment == "ticket 7 [fairpack/1 gave_type=a100]"
-    )
+def test_tasks_for_each_gpu_are_recorded_so_that_no_update_cuts_them(plugin):
+    assert tag_of(plugin.submit(tres_per_job="gres/gpu:2", ntasks_per_tres=2)).tasks_per_gpu == 2
 
 
 def test_a_damaged_table_is_logged_once_and_jobs_go_through(plugin):
     plugin.table_path.write_text(table_with().to_text().replace("speed=2.2", "speed=os.exit()"))
-    assert [plugin.submit(**ONE_GPU).tres_per_node for _ in range(2)] == ["gres/gpu:1"] * 2
+    assert [plugin.submit(**ONE_GPU).features for _ in range(2)] == [None] * 2
     assert "lacks a number" in plugin.errors.pop()
+
+
+def test_an_earlier_releases_table_steers_nothing_and_still_keeps_needs(plugin):
+    plugin.table_path.write_text(EARLIER_TABLE)
+    job = plugin.submit(**ONE_GPU)
+    assert (job.tres_per_node, job.features, job.extra, job.admin_comment) == ("gres/gpu:1", None, None, None)
+    job = plugin.submit("#FAIRPACK gpu-mem=30G", **ONE_GPU, exc_nodes="n1")
+    assert (job.tres_per_node, job.extra, tag_of(job).gave_type) == ("gres/gpu:a100:1", None, "a100")
+    assert Table.from_text(EARLIER_TABLE).partitions["gpu"].types == ("a100", "t4")
+
+
+def test_an_earlier_releases_plugin_finds_the_table_expired():
+    assert " expires_s=0 " in table_with(expires_s=2**40).to_text()
 
 
 def test_an_error_inside_the_plugin_leaves_the_job_as_it_was(plugin):
     job = plugin.submit(**ONE_GPU, num_tasks=True)
-    assert (job.tres_per_node, job.admin_comment) == ("gres/gpu:1", None)
+    assert (job.tres_per_node, job.features, job.extra) == ("gres/gpu:1", None, None)
     assert "left a job as it was" in plugin.errors.pop()
 
 
@@ -203,9 +87,8 @@ def test_an_error_inside_the_plugin_leaves_the_job_as_it_was(plugin):
         ("echo $SLURM_GPUS", False),
     ],
 )
-def test_a_script_that_would_fail_on_shards_does_not_share_and_its_owner_is_told(plugin, command, shares):
+def test_a_script_that_would_fail_on_shards_does_not_share(plugin, command, shares):
     assert tag_of(plugin.submit(f"#FAIRPACK share\n{command}", **ONE_GPU)).directives.share is shares
-    assert ["will not share" in message for message in plugin.messages] == [True] * (not shares)
 
 
 def test_shards_become_a_gpu_only_while_fairpack_packs(plugin):
@@ -213,7 +96,7 @@ def test_shards_become_a_gpu_only_while_fairpack_packs(plugin):
     assert plugin.submit(**shards).tres_per_node == shards["tres_per_node"]
     plugin.publish(table_with(packs=True))
     assert plugin.submit(**shards).tres_per_node == "gres/scratch:1,gres/gpu:t4:1"
-    plugin.publish(table_with(packs=True, denying_qos=("normal",)))
+    plugin.publish(table_with(packs=True, denying_qos=("fp-lab-a",)))
     assert plugin.submit(**shards).tres_per_node == shards["tres_per_node"]
 
 

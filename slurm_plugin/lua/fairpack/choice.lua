@@ -55,7 +55,7 @@ local function takes_list(case, types)
     return names
         and not partitions.have_untyped_gpus(case.places)
         and (not constraint or features.is_plain(constraint))
-        and features.with_list(constraint, names, 0) ~= nil
+        and features.with_list(constraint, names, #names, true) ~= nil
 end
 
 -- `nodes` is as for fit.is_certain, or "maybe".

@@ -59,7 +59,6 @@ local function edits_placement(sent)
         or sent.exc_nodes
         or sent.reservation
         or count(sent.min_nodes)
-        or count(sent.num_tasks)
 end
 
 -- An edit can start a requeued job before the next cycle, which would have taken its old shards away.
@@ -132,10 +131,15 @@ local function as_noted(case, has_list, stated)
     return case.given_type and needs.are_stated(stated) and { gpu_type = case.given_type } or nil, cluster
 end
 
+-- The note that the controller will find. It reads AdminComment where Extra has none.
+local function note_in_force(case)
+    return case.can_tag and tag.text(case.note) ~= "" and case.note or tag.read(case.job_rec.admin_comment) or {}
+end
+
 local function write_gres(case, fields, chosen, gpus)
     local gpu_type = chosen.gpu_type or gpus.type
-    local is_noted = gpu_type and words.quote(gpu_type) == case.first_note.gave_type
-    local is_marked = not case.can_tag and gpu_type and is_noted ~= (chosen.gpu_type ~= nil)
+    local is_noted = gpu_type and words.quote(gpu_type) == note_in_force(case).gave_type
+    local is_marked = gpu_type and is_noted ~= (chosen.gpu_type ~= nil)
     for field, value in pairs((gpu_type or not gpus.types[1]) and gres.retyped(fields, gpu_type, is_marked) or fields) do
         case.changes[field] = value ~= (case.sent[field] or case.job_rec[field]) and value or nil
     end
@@ -178,8 +182,8 @@ local function choose_again(case, part_list, cluster)
         chosen, problem = choice.choose(job, stated, places, cluster)
     end
     if not problem then
-        write_gres(case, fields, chosen, gpus)
         write_features(case, chosen, job, places, known)
+        write_gres(case, fields, chosen, gpus)
         case.changes.qos = chosen.qos or nil
     end
     return problem
@@ -207,8 +211,7 @@ local function write_tag(case)
     local owners = tag.removed_from(sent.extra or job_rec.extra or "")
     local extra = owners
     if case.can_tag and (case.is_in_extra or new ~= tag.text(case.first_note)) then
-        -- An empty tag hides one in AdminComment.
-        extra = tag.after(owners, new == "" and tag.read(job_rec.admin_comment) and tag.EMPTY or new)
+        extra = tag.after(owners, new)
     end
     if #extra > tag.MAX_EXTRA_BYTES and case.is_in_extra and needs.are_stated(tag.directives_in(case.note)) then
         return EXTRA_TOO_LONG

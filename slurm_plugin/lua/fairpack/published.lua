@@ -9,7 +9,7 @@ local readers = {}
 
 function readers.cluster(cluster, _, values)
     cluster.steers_until_s = number(values.steers_until_s or 0)
-    cluster.made_s = number(values.made_s or 0)
+    cluster.made_s = math.floor(number(values.made_s or 0))
     cluster.order_budget = number(values.order_budget or 0)
     cluster.tags_extra = values.parses_extra == "0" -- an earlier release's table does not say
     cluster.controller_uids = values.controller_uids and words.set(words.list(values.controller_uids, number))

@@ -35,7 +35,7 @@ function steering.write(note, chosen, job, places, cluster)
     note.gave_features = words.joined(names) ~= note.gave_types and words.joined(names)
     note.preferred = chosen.preferred
     note.asked_constraint = names and job.constraint and words.quote(job.constraint)
-    note.asked_prefer = prefer ~= job.preference and words.quote(job.preference)
+    note.asked_prefer = chosen.is_restricted and job.preference and words.quote(job.preference)
     local list = names and features.with_list(job.constraint, names, chosen.preferred or 0, chosen.may_span)
     return list or job.constraint, prefer
 end

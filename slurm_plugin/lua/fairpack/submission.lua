@@ -93,7 +93,7 @@ local function note_of(job_desc, script, job, stated, cluster)
     note.asked_max_nodes = job.max_nodes ~= job.min_nodes and job.max_nodes
     note.partitions = #job.partitions > 1 and words.joined(job.partitions)
     note.deferred_until_s = steers and awaits_a_place(job_desc, script, job, stated, cluster) and os.time() + DEFERRAL_S
-    note.tasks_per_gpu = steers and job.tasks_per_gpu
+    note.tasks_per_gpu = job.tasks_per_gpu
     return note
 end
 
@@ -133,7 +133,6 @@ function submission.steer(job_desc, part_list, cluster)
     end
     local note = note_of(job_desc, script, job, stated, cluster)
     local constraint, prefer = steering.write(note, chosen, job, places, cluster)
-    note.tasks_per_gpu = note.tasks_per_gpu or tag.text(note) ~= "" and job.tasks_per_gpu
     note.appends = tag.text(note) ~= "" and header.appends_to_log(script) and 1
     local is_retyped = chosen.gpu_type or gpus and gpus.is_marked and gpus.type
     write(job_desc, is_retyped and gres.retyped(fields, chosen.gpu_type or gpus.type) or fields)
