@@ -35,7 +35,7 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
     if wishes.template and not launches:
         raise FairpackError("To use a template, write fairpack_launch before the script's training command.")
     options = options_in_force(head, line)
-    plan = plan_job(wishes, options, writes_request=launches)
+    plan = plan_job(wishes, options)
     if (wishes.servers or 0) > plan.nodes:
         raise FairpackError(
             f"A node has one server at most, so {wishes.servers} need --nodes={wishes.servers}."
@@ -44,7 +44,7 @@ def compose(line: CommandLine, script: Script, wishes: Wishes, is_command: bool)
     if is_command:
         _check_command(line.operands, plan, wishes)
     if plan.ranked and not wishes.explain:
-        advise(summarise(plan))
+        advise(summarise(plan), options)
 
     rewritten = REWRITTEN if launches else frozenset()
     written = default_options(line, wishes) | {"open-mode": "append"} | _merged(head.options + line.options)

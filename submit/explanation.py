@@ -57,13 +57,11 @@ def _caveats(plan: JobPlan) -> Iterator[str]:
     if plan.assumptions:
         yield f"The plan assumes {', '.join(plan.assumptions)}."
     yield from (f"Not on {reason}." for reason in reasons(plan.ruled_out))
-    if plan.named_type and len(plan.ranked) > 1:
-        yield f"No controller is choosing types now, so the job asks for {plan.named_type}."
     if plan.for_sharing:
         ways = (f"{name} ({mib / 1024:.1f} GiB, speed {speed:.2f})" for name, mib, speed in plan.for_sharing)
         yield f"On a shared GPU it runs one of {', '.join(ways)}."
     if plan.may_stray:
-        yield "Nothing keeps the job off other GPU types; if there are any, name a type in its GPU request."
+        yield "Without fairpack's plugin the job may get another GPU type; to be sure, name a type."
 
 
 def _strategy_name(choice: Choice) -> str:

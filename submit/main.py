@@ -29,7 +29,7 @@ def _submit(words: list[str]) -> None:
     ):
         wait_for_typing = bool(line.own_options) and ("explain", None) not in line.own_options
         script = peek_script(next(iter(line.operands), None), wait_for_typing)
-    if line.own_options or b"#FAIRPACK" in (script or b""):
+    if line.own_options or b"#fairpack" in (script or b"").lower():
         from submit.submission import submit
 
         submit(words, line, script)

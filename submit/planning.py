@@ -22,6 +22,7 @@ from submit.wishes import Wishes
 
 _USUAL_NETWORK_GBIT = 100
 _USUAL_TEMPLATE = "torchrun"
+_NODE_OPTIONS = frozenset({"constraint", "nodelist", "nodefile", "reservation"})
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class JobPlan:
     ranked: Mapping[str, Sequence[Choice]]
     ruled_out: Mapping[str, str]  # the reason, by type
     assumptions: Sequence[str] = ()  # what the user left unsaid, each with the option that says it
-    may_stray: bool = False  # Slurm may start it on a type that it was not planned for
+    may_stray: bool = False  # with no table, there may be no plugin to keep it on its planned types
     for_sharing: Sequence[Strategy] = ()  # the controller picks one if the job gets a partner
 
     @property
@@ -43,7 +44,7 @@ class JobPlan:
         return self.gpus // self.gpus_per_node
 
 
-def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
+def plan_job(wishes: Wishes, options: Options) -> JobPlan:
     template, request = wishes.template or _USUAL_TEMPLATE, read_gpu_request(options)
     table = None if "clusters" in options else site.read_table()
     on_site = site.offers_in(table, options) if table else []
@@ -66,23 +67,18 @@ def plan_job(wishes: Wishes, options: Options, writes_request: bool) -> JobPlan:
         raise FairpackError(_nothing_fits(problem, able, ruled_out, template))
 
     usable = [offer for offer in able if offer.gpu_type in placing.ranked]
-    named_type = request.named_type
-    may_stray = not named_type and _may_stray(table, options, suits_all=len(usable) == len(on_site))
-    if may_stray and table and writes_request:
-        best = max(usable, key=lambda o: (o.free_gpus >= request.gpus, -placing.ranked[o.gpu_type][0].step_s))
-        named_type, may_stray = best.gpu_type, False
     may_share = request.gpus == 1 and site.may_share(wishes.share, table, options)
     return JobPlan(
         template,
         request.gpus,
         placing.gpus_per_node,
         usable,
-        named_type,
+        request.named_type,
         problem,
         placing.ranked,
         ruled_out,
         assumptions=tuple(_assumptions(wishes, problem.training, request.gpus // placing.gpus_per_node)),
-        may_stray=may_stray,
+        may_stray=not (table or request.named_type or _NODE_OPTIONS & set(options)),
         for_sharing=strategies_for_sharing(placing.ranked, problem.headroom) if may_share else (),
     )
 
@@ -100,14 +96,6 @@ def best_choices(
             choices = rank_choices(problem, Hardware(offer.card, gpus, split, network_gbit))
         found.append((gpus // split, choices[0]) if choices else None)
     return found
-
-
-def _may_stray(table: Table | None, options: Options, suits_all: bool) -> bool:
-    if {"nodelist", "nodefile", "reservation"} & set(options):
-        return False
-    if table is None:
-        return "constraint" not in options
-    return not (suits_all or site.is_steering(table))
 
 
 def _assumptions(wishes: Wishes, training: Training, nodes: int) -> Iterator[str]:

@@ -1,24 +1,27 @@
 """A batch script's head, with its #SBATCH and #FAIRPACK lines, and its body."""
 
+import os
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from slurm_plugin.model.errors import FairpackError
 from submit.arguments import OWN_PREFIX, CommandLine, Option
+from submit.wishes import KEYS
 
 # sbatch's own rules: quotes group, a backslash escapes, and # begins a comment.
 _PIECE = r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WORD = re.compile(rf"""#.*|(?:{_PIECE}|[^\s"'#\\])+|["']""")
-_DIRECTIVE = re.compile(r"\s*#FAIRPACK(?:\s|$)")
-# The forms that lua/fairpack/directives.lua reads.
+# The forms and bounds of lua/fairpack/header.lua and directives.lua.
+_MAX_HEAD_LINES, _MAX_HEAD_BYTES, _MAX_LINE_BYTES = 1000, 64 * 1024, 4096
+_MARKED = re.compile(r"[\s\xa0]*#(FAIRPACK)(?::|(?=[\s\xa0])|$)(.*)", re.ASCII | re.IGNORECASE | re.DOTALL)
 _DIRECTIVE_WORD = re.compile(
     r"""\#.* | (?P<key>[^\s=,]+) (?:
         \s*=\s* (?: (?P<quote>["']) (?P<quoted>.*?) (?P=quote)
                   | (?P<bare> (?: \S*,\s+ (?=[^\s=\#]++\s*+(?!=)) )* \S* ) )  # a list may have spaces
       | \s+ (?P<answer>yes|no|true|false|1|0) (?![^\s,])  # or `movable no` would mean yes
     )?""",
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 
 
@@ -36,19 +39,28 @@ class Script:
 
     @property
     def directives(self) -> list[Option]:
-        lines = (line.split("#FAIRPACK", 1)[1] for line in filter(_DIRECTIVE.match, self.head))
-        return [_directive(word) for line in lines for word in _DIRECTIVE_WORD.finditer(line) if word["key"]]
-
-    @property
-    def has_late_directives(self) -> bool:
-        return any(map(_DIRECTIVE.match, self.body.split("\n")))
+        """Raises FairpackError where the plugin would not find one."""
+        lines = [self.shebang, *self.head]
+        ends = accumulate(len(os.fsencode(line)) + 1 for line in lines[:_MAX_HEAD_LINES])
+        within = sum(end <= _MAX_HEAD_BYTES for end in ends)
+        if any(_MARKED.match(line) and len(os.fsencode(line)) > _MAX_LINE_BYTES for line in lines[:within]):
+            raise FairpackError("A #FAIRPACK line is over 4 KiB long.")
+        if any(map(_is_directive, lines[within:])):
+            raise FairpackError("A #FAIRPACK line is not within the script's first 1000 lines and 64 KiB.")
+        # After a second #!, it belongs to a script that this one writes.
+        if any(map(_is_directive, self.body.partition("#!/")[0].split("\n"))):
+            raise FairpackError(
+                "A #FAIRPACK line stands after the script's first command. "
+                "Move it up, beside the #SBATCH lines."
+            )
+        return [_directive(word) for line in lines[:within] for word in _words_after_marker(line)]
 
     @property
     def comments(self) -> list[str]:
         return [
             line
             for line in self.head
-            if line.strip() and not (line.startswith("#SBATCH") or _DIRECTIVE.match(line))
+            if line.strip() and not (line.startswith("#SBATCH") or _words_after_marker(line))
         ]
 
     def sbatch_line(self) -> CommandLine:
@@ -58,7 +70,7 @@ class Script:
 
     def with_lines(self, first: list[str], directive: str) -> str:
         """With these lines on top, and this one in place of its #FAIRPACK lines."""
-        kept = [line for line in self.head if not _DIRECTIVE.match(line)]
+        kept = [line for line in self.head if not _words_after_marker(line)]
         return "\n".join([self.shebang, *first, *filter(None, [directive]), *kept, self.body])
 
 
@@ -69,6 +81,21 @@ def sbatch_directive(option: Option) -> str:
     if not re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"#SBATCH --{name}={value}"
+
+
+def _words_after_marker(line: str) -> list[re.Match[str]]:
+    """None in prose, such as `#fairpack is neat`."""
+    if not (marked := _MARKED.match(line)):
+        return []
+    rest = marked[2].replace("\xa0", " ")
+    words = [word for word in _DIRECTIVE_WORD.finditer(rest) if word["key"]]
+    is_prose = marked[1] != "FAIRPACK" and re.search(r"\S\s+\S", rest) and not re.search("[=0-9]", rest)
+    return [] if is_prose and words and _directive(words[0])[0] not in KEYS else words
+
+
+def _is_directive(line: str) -> bool:
+    words = _words_after_marker(line)[:1]
+    return any(_directive(word)[0] in KEYS or "=" in word[0] for word in words)
 
 
 def _directive(word: re.Match[str]) -> Option:

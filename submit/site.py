@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 import tomllib
 from collections import Counter
 from collections.abc import Sequence
@@ -39,11 +38,6 @@ def read_table() -> Table | None:
         return Table.from_text((folder / locations.TABLE_NAME).read_text(errors="replace"))
     except FileNotFoundError:
         return None
-
-
-def is_steering(table: Table) -> bool:
-    """Whether jobs are being given one of their own types."""
-    return time.time() < table.expires_s
 
 
 def may_be_moved(consent: bool | None, table: Table | None, options: Options) -> bool:

@@ -13,14 +13,12 @@ from submit.sbatch import MAX_SCRIPT_BYTES, become_sbatch
 from submit.script import Script, sbatch_directive
 from submit.terminal import advise, printable
 from submit.wishes import (
-    KEYS,
     PLANNING_KEYS,
     SHOWING_KEYS,
     TEMPLATE_KEYS,
     Wishes,
     help_text,
     read_wishes,
-    unknown_key,
 )
 
 
@@ -40,20 +38,17 @@ def submit(words: list[str], line: CommandLine, content: bytes | None) -> None:
         line.has_dashes and bool(line.operands) and not asked.isdisjoint(PLANNING_KEYS | TEMPLATE_KEYS)
     )
     script = Script.parse("#!/bin/bash\n") if is_command else _script(line, content)
-    asked |= {key for key, _ in script.directives}
+    directives = script.directives
+    wishes = read_wishes(directives, line.own_options)
+    asked |= {key for key, _ in directives}
     is_planned = not asked.isdisjoint(PLANNING_KEYS | TEMPLATE_KEYS)
-    if script.has_late_directives:
-        advise("#FAIRPACK lines after the first command are ignored, as #SBATCH lines are.")
     if not (line.own_options or is_planned or asked & SHOWING_KEYS):
-        for key in sorted(asked - set(KEYS)):
-            advise(unknown_key("#FAIRPACK ", key))
         become_sbatch(words)
 
     if not is_command and len(content or b"") > MAX_SCRIPT_BYTES:
         raise FairpackError(
             f"The script is larger than {MAX_SCRIPT_BYTES >> 20} MiB; give it to plain sbatch."
         )
-    wishes = read_wishes(script.directives, line.own_options)
     if wishes.help:
         raise FairpackError("#FAIRPACK help belongs on the command line, as --fp-help.")
     _check(line, script, wishes, asked)
@@ -113,7 +108,8 @@ def _annotated(line: CommandLine, script: Script, wishes: Wishes) -> Submission:
     if wishes.movable and "signal" in options and not wishes.signal:
         advise(
             "A move sends TERM, and not your --signal. If the script traps that signal and then stays alive "
-            "or requeues itself, say so with --fp-signal and --fp-grace."
+            "or requeues itself, say so with --fp-signal and --fp-grace.",
+            options,
         )
     text = script.with_lines(first, wishes.directive())
     return Submission(text, line.words_without(frozenset({"wrap"})), line.operands[1:])

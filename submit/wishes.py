@@ -17,8 +17,19 @@ from submit.planner.run import PRECISIONS
 from submit.planner.search import STRATEGIES
 
 _NAME = r"[A-Za-z0-9_.+-]{1,64}"
-_NUMBER = r"(?:\d{1,9}\.?\d*|\.\d+)"
-_SIGNALS = {"HUP": "1", "INT": "2", "QUIT": "3", "USR1": "10", "USR2": "12", "ALRM": "14", "TERM": "15"}
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+_SIGNALS = {
+    "HUP": 1,
+    "INT": 2,
+    "QUIT": 3,
+    "USR1": 10,
+    "USR2": 12,
+    "ALRM": 14,
+    "TERM": 15,
+    "URG": 23,
+    "XCPU": 24,
+}
+_MAX_VALUE_BYTES, _MAX_STRATEGIES, _MAX_SPEED, _MAX_GRACE_S = 1024, 8, 1e6, 3600  # as in the plugin
 _ANSWERS = {True: "yes", False: "no", None: None}
 _MIB = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 
@@ -36,37 +47,76 @@ def _one_of(*choices: str) -> Callable[[str], Any]:
     return _matching(f"(?i:{'|'.join(choices)})", f"one of {', '.join(choices)}", str.lower)
 
 
+def _items(text: str) -> list[str]:
+    return [item.lstrip(" \t") for item in text.split(",")]
+
+
 def _list_of(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    return lambda text: tuple(dict.fromkeys(map(parse, re.split(r",\s*", text))))
+    return lambda text: tuple(dict.fromkeys(map(parse, _items(text))))
 
 
 def signal_name(text: str) -> str:
     for name, number in _SIGNALS.items():
-        if text.upper().removeprefix("SIG") in (name, number):
+        if text.upper().removeprefix("SIG") == name or text == str(number):
             return name
     raise ValueError(f"it must be one of {', '.join(_SIGNALS)}")
 
 
 def _mib(text: str) -> int:
-    size = re.fullmatch(rf"({_NUMBER})([KMGT])(?:I?B)?", text.upper())
-    if not size or float(size[1]) * _MIB[size[2]] < 1:
+    size = re.fullmatch(rf"({_NUMBER})([KMGT])I?B?", text.upper())
+    if not size or not 0 < float(size[1]) * _MIB[size[2]] < 2**31 - 1:
         raise ValueError("it must be a size such as 24G")
     return math.ceil(float(size[1]) * _MIB[size[2]])
 
 
 def _seconds(text: str) -> int:
-    return parse_duration_s(text + "s" if text.isdecimal() else text)
+    if not re.fullmatch(r"(?=.{1,16}$)(?:[0-9]+|(?:[0-9]+[smhd])+)", text.lower()):
+        raise ValueError("it must be a length of time such as 90, 2m or 1h30m")
+    if (seconds := parse_duration_s(text + "s" if text.isdecimal() else text)) >= 2**31:
+        raise ValueError("it is too long")
+    return seconds
+
+
+def _is_amount(text: str, most: float) -> bool:
+    return re.fullmatch(rf"{_NUMBER}(?:[eE][+-]?[0-9]+)?", text) is not None and float(text) <= most
+
+
+def _speed(text: str) -> str:
+    name, _, speed = text.partition(":")
+    if not (re.fullmatch(_NAME, name) and _is_amount(speed, _MAX_SPEED)):
+        raise ValueError("it must be like a100:2.5,v100:1")
+    return text
+
+
+def _speeds(text: str) -> tuple[str, ...]:
+    """Of two for one type, the later stands."""
+    return tuple({entry.partition(":")[0].lower(): _speed(entry) for entry in _items(text)}.values())
+
+
+def _strategies(text: str) -> tuple[str, ...]:
+    parts = [re.fullmatch(rf"({_NAME}):([^:]*):(.*)", entry) for entry in _items(text)]
+    names = {
+        part[1]
+        for part in parts
+        if part and _mib(part[2]) and _is_amount(part[3], _MAX_SPEED) and float(part[3])
+    }
+    if not len(parts) == len(names) <= _MAX_STRATEGIES:
+        raise ValueError(
+            f"it must be up to {_MAX_STRATEGIES} like plain:30G:1,lean:12G:0.8 "
+            "(what your code supports goes in --fp-strategies)"
+        )
+    return tuple(_items(text))
+
+
+def _fraction(text: str) -> str:
+    if not _is_amount(text, 100):
+        raise ValueError("it must be a number from 0 to 100, such as 0.3")
+    return text
 
 
 _text = _matching(".+", "some text")
 _name = _matching(_NAME, "a name of letters, digits and _.+-")
 _count = _matching(r"[1-9]\d{0,7}", "a whole number above 0", int)
-_speed = _matching(rf"{_NAME}:{_NUMBER}(?:[eE][+-]?\d)?", "like a100:2.5,v100:1")
-_strategy = _matching(
-    rf"{_NAME}:{_NUMBER}(?i:[KMGT](?:I?B)?):{_NUMBER}",
-    "like plain:30G:1,lean:12G:0.8 (what your code supports goes in --fp-strategies)",
-)
-_fraction = _matching(r"\d{1,2}(?:\.\d*)?|\.\d+|100", "a number from 0 to 100, such as 0.3")
 _percent = _matching(r"\d{1,2}%?", "a percentage from 0 to 99", lambda text: int(text.rstrip("%")))
 _yes_or_no = _matching("(?i:yes|no|true|false|1|0)", "yes or no", lambda text: text[0] in "yYtT1")
 
@@ -113,9 +163,7 @@ class Wishes:
 
     profile: str | None = _wish("NAME", _name, "The site's speed profile that fits this job.")
     types: tuple[str, ...] = _wish("LIST", _list_of(_name), "The GPU types that the job may use.", ())
-    speeds: tuple[str, ...] = _wish(
-        "LIST", _list_of(_speed), "Its speed on each type, as a100:2.5,v100:1.", ()
-    )
+    speeds: tuple[str, ...] = _wish("LIST", _speeds, "Its speed on each type, as a100:2.5,v100:1.", ())
     planned: bool | None = _wish("", _yes_or_no, "Those speeds are the planner's, which writes this itself.")
     gpu_mem: int | None = _wish("SIZE", _mib, "The memory that it needs on each GPU, as 24G.")
     movable: bool | None = _wish(
@@ -125,7 +173,7 @@ class Wishes:
     grace: int | None = _wish("SECONDS", _seconds, "How long saving takes.")
     share: bool | None = _wish("", _yes_or_no, "It may share its one GPU with another job. Also =no.")
     strategy: tuple[str, ...] = _wish(
-        "LIST", _list_of(_strategy), "Your script's own ways to run on a shared GPU, as NAME:MEM:SPEED.", ()
+        "LIST", _strategies, "Your script's own ways to run on a shared GPU, as NAME:MEM:SPEED.", ()
     )
     spread_cost: str | None = _wish(
         "FRACTION", _fraction, "0.3 if it takes 30% longer on several machines than on one."
@@ -135,6 +183,10 @@ class Wishes:
     explain: bool = _wish("", _yes_or_no, "Show the ranked choices, and submit nothing.", False)
     dry_run: bool = _wish("", _yes_or_no, "Print the script, and submit nothing.", False)
     help: bool = _wish("", _yes_or_no, "Show these options.", False)
+
+    def __post_init__(self) -> None:
+        if self.movable and self.signal and (self.grace or 0) > _MAX_GRACE_S:
+            raise FairpackError("A job that needs a grace of over an hour to save cannot be movable.")
 
     def directive(self) -> str:
         """The #FAIRPACK line that the plugin reads."""
@@ -176,7 +228,7 @@ def read_wishes(directives: Iterable[Option], options: Iterable[Option]) -> Wish
     return Wishes(**values)
 
 
-def unknown_key(prefix: str, key: str) -> str:
+def _unknown_key(prefix: str, key: str) -> str:
     near = get_close_matches(key, KEYS, n=1)
     return f"{prefix}{key} is unknown; " + (f"did you mean {prefix}{near[0]}?" if near else "see --fp-help.")
 
@@ -194,10 +246,12 @@ def help_text() -> str:
 
 def _parse(prefix: str, key: str, text: str | None) -> Any:
     if key not in KEYS:
-        raise FairpackError(unknown_key(prefix, key))
+        raise FairpackError(_unknown_key(prefix, key))
     about = KEYS[key].metadata
     if text is None and about["value"]:
         raise FairpackError(f"{prefix}{key} needs a value: {prefix}{key}={about['value']}.")
+    if key in PLUGIN_KEYS and len(text or "") > _MAX_VALUE_BYTES:
+        raise FairpackError(f"{prefix}{key} is over {_MAX_VALUE_BYTES} bytes long.")
     try:
         return about["parse"]("yes" if text is None else text)
     except ValueError as error:

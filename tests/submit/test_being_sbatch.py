@@ -55,13 +55,28 @@ def test_passing_through_imports_nothing_heavy(login):
     assert not {"jinja2", "dataclasses", "submit.submission"} & set(imports.split())
 
 
-def test_advice_is_given_on_a_terminal_and_nowhere_else(login):
-    login.write("job.sh", "#!/bin/bash\n#FAIRPACK moveable\ntrue\n")
-    done = login.run("--parsable job.sh")
+def test_advice_is_given_on_a_terminal_and_never_beside_a_parsable_id(login):
+    login.write("job.sh", "#!/bin/bash\n#SBATCH --signal=USR2@200\ntrue\n")
+    done = login.run("--fp-movable job.sh")
     assert (done.stdout, done.stderr) == ("7312;north\n", "")
+    assert "A move sends TERM" in login.on_terminal("--fp-movable job.sh")
+    assert login.on_terminal("--fp-movable --parsable job.sh").strip() == "7312;north"
 
-    assert "did you mean #FAIRPACK movable?" in login.on_terminal("job.sh")
-    assert [call["words"] for call in login.calls] == [["--parsable", "job.sh"], ["job.sh"]]
+
+@pytest.mark.parametrize("line", ["#fairpack gpu-mem=30G", "# fairpack is neat", "#fairpack is neat"])
+def test_a_script_with_nothing_to_plan_goes_to_sbatch_as_it_is(login, line):
+    script = f"#!/bin/bash\n{line}\ntrue\n"
+    done = login.run("--parsable", stdin=script)
+    assert (done.stdout, done.stderr) == ("7312;north\n", "")
+    assert [(call["words"], call["input"]) for call in login.calls] == [(["--parsable"], script)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [("#fairpack moveable", "did you mean #FAIRPACK movable?"), ("true\n#FAIRPACK movable", "first command")],
+)
+def test_a_directive_that_would_be_lost_is_refused(login, lines, cause):
+    assert cause in login.error("--parsable", stdin=f"#!/bin/bash\n{lines}\ntrue\n")
 
 
 def test_options_for_the_controller_become_one_line_that_beats_the_scripts(login):

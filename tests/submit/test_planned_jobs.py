@@ -131,10 +131,11 @@ def test_the_sites_facts_beat_the_catalogue_and_an_unknown_card_is_ruled_out(log
     assert login.calls == []
 
 
-def test_with_no_controller_at_work_a_job_that_fits_only_some_types_names_one(login):
-    login.publish(MIXED, expires_s=1)
-    assert options(login.script(f"{LLAMA} -G8 --fp-strategies fsdp -- x.py"))["gres"] == "gpu:h100:8"
-    assert options(login.script(f"{SMALL} -G2 -- x.py"))["gres"] == "gpu:2"
+def test_with_no_controller_at_work_a_job_that_fits_only_some_types_leaves_them_to_the_plugin(login):
+    login.publish(MIXED, expires_s=0)
+    script = login.script(f"{LLAMA} -G8 --fp-strategies fsdp -- x.py")
+    assert options(script)["gres"] == "gpu:8"
+    assert "#FAIRPACK types=h100,a100 " in script
 
 
 @pytest.mark.parametrize(
@@ -253,11 +254,10 @@ def test_what_the_plan_assumed_is_shown_and_kept_in_the_script(login):
     assert "assumes" not in login.on_terminal(f"{line} {stated} -- x.py")
 
 
-def test_the_user_is_told_when_no_controller_will_choose_the_type(login):
+def test_the_user_is_told_when_nothing_may_keep_the_job_on_its_types(login):
     login.publish(MIXED, expires_s=1)
     line = "--fp-model gpt2 --fp-global-batch 48 --fp-explain"
-    assert "so the job asks for h100" in login.run(f"{line} -G2 -- x.py").stdout
-    assert "name a type" in login.run(f"{line} -G2 --wrap true").stdout
+    assert "name a type" not in login.run(f"{line} -G2 --wrap true").stdout
     (login.home / "table.txt").unlink()
     assert "name a type" in login.run(f"{line} -G2 --fp-gpu-type a100 -- x.py").stdout
     assert "name a type" not in login.run(f"{line} -G a100:2 -- x.py").stdout
