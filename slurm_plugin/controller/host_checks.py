@@ -111,7 +111,8 @@ def _script(script: Path, settings: Settings) -> Finding:
         return fail(f"{script} does not name the table that cycles publish. Set its path there to {table}.")
     if not _passes_modify_uid(code):
         return warn(
-            f"{script} does not pass modify_uid to fairpack.modify. Copy the calls that {ready} shows."
+            f"{script} does not pass modify_uid to fairpack.modify. Make its calls as {ready} does, "
+            "and return what they return, or a job whose needs cannot be met is not refused."
         )
     return ok(f"{script} calls fairpack.")
 

@@ -1,6 +1,7 @@
 """Putting back every limit and job as it was found, in the order of the harm that each could do."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
@@ -72,6 +73,19 @@ def release(
             raise LimitsLeftError(str(error)) from error
         raise
     return _release_jobs(cluster, store, now_s, report)
+
+
+def release_jobs_if_silent(hasty: Releasable, store: Store, now_s: float, report: Report) -> None:
+    """Jobs do not wait for a slurmdbd that hangs. `hasty` has short timeouts, so it may fail in vain."""
+    try:
+        hasty.read_limits()
+    except NoAnswerError:
+        early = Report()
+        with suppress(ClusterError):
+            _release_jobs(hasty, store, now_s, early)
+        report.outcomes += (outcome for outcome in early.outcomes if outcome.result is Result.DONE)
+    except ClusterError:
+        return  # `release` meets it again, and as quickly
 
 
 def is_anything_left(ledger: Ledger, jobs: Iterable[Job]) -> bool:
@@ -148,8 +162,6 @@ def _jobs_back(jobs: Iterable[Job]) -> list[EditJob]:
 def _as_asked(job: Job) -> Steering:
     """With its needs as the plugin wrote them, if that comes to the same."""
     present, asked = job.steering, job.unsteered
-    if job.exemption and job.needed_types:  # its request cannot safely be rewritten
-        return Steering(present.gpu_type, job.asked_limit_s, types=present.types)
     return asked._replace(types=present.types) if set(present.types) == set(asked.types) else asked
 
 

@@ -40,7 +40,9 @@ def _adding(gpu_types: Sequence[str], nodes: Sequence[Node]) -> Finding:
         for node in nodes:
             if gpu_type in node.gpus and feature not in node.features:
                 names_by_features[",".join([*node.features, feature])].append(node.name)
-    changes = [(f"NodeName={format_hostlist(names)}", each) for each, names in names_by_features.items()]
+    changes = [
+        (f"NodeName={format_hostlist(frozenset(names))}", each) for each, names in names_by_features.items()
+    ]
     return Finding(
         Level.WARN,
         f"No node feature stands for the GPU type {some(list(gpu_types))}. Until each has one, a job that "

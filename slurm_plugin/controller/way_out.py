@@ -9,13 +9,16 @@ from pathlib import Path
 from slurm_plugin.controller.finding import some
 from slurm_plugin.controller.lock import LOCK_WAIT_S, locked_if_possible
 from slurm_plugin.controller.outcome import Report
-from slurm_plugin.controller.release import LimitsLeftError, Releasable, release
+from slurm_plugin.controller.release import LimitsLeftError, Releasable, release, release_jobs_if_silent
 from slurm_plugin.controller.status import Status, publish_status
 from slurm_plugin.controller.store import StateError, Store
 from slurm_plugin.controller.table_files import expire_table
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.plan import EditJob
 from slurm_plugin.model.settings import Settings
+
+# How long the jobs wait for slurmdbd, so that the limits can go first.
+SLURMDBD_WAIT_S = 5
 
 Connect = Callable[[Settings], Releasable]
 
@@ -124,6 +127,8 @@ def put_back(
             f"Cannot write in {settings.paths.publish}: {error.strerror}. The plugin may steer new jobs "
             "until its table expires."
         )
+    hasty = settings.cycle.model_copy(update={"command_timeout_s": SLURMDBD_WAIT_S})
+    release_jobs_if_silent(connect(settings.model_copy(update={"cycle": hasty})), store, time.time(), report)
     return release(connect(settings), store, time.time(), report, clear_limits=clear_limits)
 
 

@@ -13,7 +13,7 @@ from slurm_plugin.controller.lock import locked
 from slurm_plugin.model.errors import ClusterError
 from tests.controller.fake import FakeCluster, raising
 
-SWITCHES = "[enable]\nlimits = true\ngres_edits = true\nordering = true\n"
+SWITCHES = "[enable]\nlimits = true\ngres_edits = true\nordering = true\n[admission]\nmax_borrow = '1d'\n"
 
 
 @pytest.fixture
@@ -84,7 +84,15 @@ def test_shares_without_a_file_are_the_clusters(fairpack, fake):
 def test_plan_shows_values_reasons_and_commands_and_leaves_no_trace(fairpack, fake, settings_file):
     output = fairpack("plan").stdout
     assert all(
-        words in output for words in ("no limit", "waits for", "sacctmgr", "scontrol", "off: requeues")
+        words in output
+        for words in (
+            "no limit",
+            "any type",
+            "borrowing is capped",
+            "sacctmgr",
+            "scontrol",
+            "off: requeues",
+        )
     )
     assert (fake.writes, list(settings_file.parent.iterdir())) == ([], [settings_file])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.errors import ClusterError, NoAnswerError
 from slurm_plugin.model.job import Directives, Holding, Job, Obstacle, Request, State, Steering
+from slurm_plugin.model.table import Table
 
 HOUR_S = 3600
 SPEEDS = {"a100": 2.2, "t4": 0.5}
@@ -35,7 +36,7 @@ class FakeCluster:
         self.jobs[job_id] = Job(
             job_id,
             account,
-            Request(gpus, gpus_per_node=gpus, partitions=("gpu",)),
+            Request(gpus, gpus_per_node=gpus, partitions=("gpu",), takes_type_list=True),
             Steering(on, HOUR_S),
             HOUR_S,
             user=user,
@@ -68,7 +69,9 @@ class FakeCluster:
     def schedule(self):
         waiting = [job for job in self.jobs.values() if job.state is State.PENDING and not job.obstacle]
         for job in sorted(waiting, key=lambda job: -job.steering.site_factor):
-            for gpu_type in [job.steering.gpu_type] if job.steering.gpu_type else SPEEDS:
+            for gpu_type in (
+                [job.steering.gpu_type] if job.steering.gpu_type else job.steering.types or SPEEDS
+            ):
                 limit = self.limits.get(job.account, {}).get(job.steering.gpu_type, self.gpus_per_type)
                 room = min(self.gpus_per_type - self.used(gpu_type), limit - self.used(gpu_type, job.account))
                 if job.request.gpus <= room:
@@ -85,12 +88,17 @@ class FakeCluster:
     def read(self):
         self._call("read")
         nodes = tuple(
-            Node(kind, {kind: self.gpus_per_type}, {kind: self.gpus_per_type - self.used(kind)})
+            Node(
+                kind,
+                {kind: self.gpus_per_type},
+                {kind: self.gpus_per_type - self.used(kind)},
+                features=(kind,),
+            )
             for kind in SPEEDS
         )
         return Snapshot(
             self.now_s,
-            {kind: GpuType(kind, speed, 16_000) for kind, speed in SPEEDS.items()},
+            {kind: GpuType(kind, speed, 16_000, feature=kind) for kind, speed in SPEEDS.items()},
             nodes,
             {"gpu": Partition("gpu", frozenset(SPEEDS), is_default=True)},
             {"root": Account("root")} | {name: Account(name, "root") for name in ("lab-a", "lab-b")},
@@ -163,7 +171,7 @@ class FakeCluster:
         self._write("requeue_held", job.id, self._requeue_held, job.id)
 
     def resume(self, job):
-        self._write("resume", job.id, lambda: job.id in self.jobs and self.change(job.id, obstacle=None))
+        self._write("resume", job.id, self._resume, job.id)
 
     def _limits(self):
         return {account: dict(by_type) for account, by_type in self.limits.items() if by_type}
@@ -179,13 +187,18 @@ class FakeCluster:
 
     def _steer(self, job_id, steering):
         job = self.jobs.get(job_id)
-        if job is None or (job.state is not State.PENDING and steering.gpu_type != job.steering.gpu_type):
+        if job is None or (job.state is not State.PENDING and _types(steering) != _types(job.steering)):
             raise ClusterError("Job is no longer pending execution")
-        self.change(job_id, steering=steering)
+        self.change(job_id, steering=steering, has_old_tag=False)
 
     def _requeue_held(self, job_id):
         if job_id in self.jobs and self.jobs[job_id].state is State.RUNNING:
             self.requeue(job_id, Obstacle.HELD)
+            self.change(job_id, is_held_for_requeue=True)
+
+    def _resume(self, job_id):
+        if job_id in self.jobs:
+            self.change(job_id, obstacle=None, is_held_for_requeue=False)
 
     def _call(self, name):
         self.calls.append(name)
@@ -209,6 +222,16 @@ class FakeCluster:
 
     def recover(self):
         self.on_call = lambda name, moment: None
+
+
+def _types(steering):
+    return steering.gpu_type, steering.types, steering.preferred
+
+
+def plugin_steers(settings, now_s=0):
+    """Whether there is a table that is neither withdrawn nor out of date."""
+    path = settings.paths.publish / "table.txt"
+    return path.exists() and Table.from_text(path.read_text()).expires_s > now_s
 
 
 def raising(error):

@@ -10,20 +10,21 @@ from slurm_plugin.controller import files, operate, way_out
 from slurm_plugin.controller.inbox import ReportFolder
 from slurm_plugin.controller.outcome import Report
 from slurm_plugin.controller.store import Store
-from slurm_plugin.model.errors import FairpackError, NoAnswerError
+from slurm_plugin.model.errors import ClusterError, FairpackError, NoAnswerError
 from slurm_plugin.model.job import State, Steering
 from slurm_plugin.model.settings import HOUR_S, Settings
 from slurm_plugin.sim.reports import Reporting, ReportingCluster
 from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Scenario, Timing
 from slurm_plugin.sim.scheduler import backfill, main_pass
 from slurm_plugin.sim.slurmctld import Slurmctld
-from tests.controller.fake import Killed
+from tests.controller.fake import Killed, plugin_steers
 
 CYCLE_S, STALE_S = 120, 900
 ACCOUNTS = ("lab-a", "lab-b", "lab-c")
 NODES = NodeSpec("n1", "a100", 4), NodeSpec("n2", "t4", 4)
 SPEEDS = {"heavy": {"a100": 1.0, "t4": 0.3}, "light": {"a100": 1.0, "t4": 0.8}}
 PAIRS = {gpu_type: {"light": {"light": 0.85}} for gpu_type in ("a100", "t4")}
+CAPPED = {"admission": {"max_borrow": "30d"}}  # under which cycles write limits as well as an order
 WRITES = ("set_limit", "steer", "signal", "requeue_held", "resume")
 
 
@@ -48,7 +49,8 @@ class _Cluster(ReportingCluster):
         snapshot, rig = super().read(), self.rig
         nodes = (replace(n, unavailable="drained") if n.name in rig.drained else n for n in snapshot.nodes)
         jobs = tuple(map(self._shown, snapshot.jobs))
-        return replace(snapshot, now_s=rig.clock_s(), nodes=tuple(nodes), jobs=jobs)
+        noted = self.read_noted_ceilings()
+        return replace(snapshot, now_s=rig.clock_s(), nodes=tuple(nodes), jobs=jobs, noted_ceilings=noted)
 
     def read_jobs(self, job_ids):
         return {job_id: self._shown(job) for job_id, job in super().read_jobs(job_ids).items()}
@@ -59,11 +61,19 @@ class _Cluster(ReportingCluster):
     def read_limits_of_all(self):
         return {account: {} for account in ACCOUNTS} | self.read_limits()
 
+    def read_noted_ceilings(self):
+        noted = {}
+        for (account, gpu_type), (gpus, ceiling) in self.rig.notes.items():
+            if self.rig.slurm.limits.get(account, {}).get(gpu_type) == gpus != ceiling:
+                noted.setdefault(account, {})[gpu_type] = ceiling
+        return noted
+
     def read_boot_s(self):
         return self.rig.boot_s
 
     def set_limit(self, change):
         self.set_limits([change])
+        self.rig.notes[change.account, change.gpu_type] = change.new, change.ceiling
 
     def signal(self, job, signal_name):
         require(job.id in self.rig.trapping, f"job {job.id} is lost to a signal that it does not trap")
@@ -71,10 +81,12 @@ class _Cluster(ReportingCluster):
     def requeue_held(self, job):
         if record := self.rig.slurm.running.get(job.id):
             self.rig.note_requeue(record)
+            self.rig.marked.add(job.id)
         super().requeue_held(job)
 
     def resume(self, job):
         super().resume(job)
+        self.rig.marked.discard(job.id)
         self.rig.just_released.add(job.id)
 
     def _shown(self, job):
@@ -83,6 +95,7 @@ class _Cluster(ReportingCluster):
             job,
             state=State.FINISHING if job.id in rig.stopping else job.state,
             directives=job.directives._replace(signal="USR1" if job.id in rig.trapping else None, grace_s=60),
+            is_held_for_requeue=job.id in rig.marked,
             eligible_s=rig.clock_s(job.eligible_s),
             start_s=None if job.start_s is None else rig.clock_s(job.start_s),
         )
@@ -97,6 +110,17 @@ class _Line:
     def set_limits(self, changes):
         for change in changes:
             self.set_limit(change)
+
+    def steer_all(self, edits):
+        problems = {}
+        for job, steering in edits:
+            try:
+                self.steer(job, steering)
+            except NoAnswerError:
+                raise
+            except ClusterError as error:
+                problems[job.id] = str(error)
+        return problems
 
     def __getattr__(self, name):
         def call(*arguments):
@@ -129,6 +153,7 @@ class Rig:
         self.trapping, self.stopping, self.held_by_others, self.just_released = set(), set(), set(), set()
         self.drained, self.jumps, self.boot_s = set(), [], 0.0
         self.unreported = set()
+        self.notes, self.marked = {}, set()  # what Slurm keeps of fairpack's limits and holds
         self.writes, self.report, self.error = Counter(), Report(), None
         Rig.current = self
 
@@ -153,8 +178,12 @@ class Rig:
         job_id, duration_s = str(len(self.records) + 1), hours * HOUR_S
         limit_s = int(duration_s / min(SPEEDS[profile].values()) / 0.8) + HOUR_S
         spec = JobSpec(job_id, 0, account, gpus, 1, profile, duration_s, limit_s, 1.0 - movable, named)
-        is_typed = (self.settings.paths.publish / "table.txt").exists()
-        self.slurm.submit(spec, self.cluster.at_submission(spec) if is_typed else Steering(named, limit_s))
+        self.slurm.submit(
+            spec,
+            self.cluster.at_submission(spec)
+            if plugin_steers(self.settings, self.clock_s())
+            else Steering(named, limit_s),
+        )
         self.records[job_id] = self.slurm.pending[job_id]
         self.trapping |= {job_id} if traps else set()
         return job_id
@@ -285,6 +314,8 @@ class Rig:
         self.check_nothing_is_held()
         limits = self.cluster.read_limits()
         require(limits == self.ceilings, f"the limits are {limits}, and the admin set {self.ceilings}")
+        for job_id, record in self.slurm.running.items():
+            require(not record.steering.site_factor, f"job {job_id} runs on with a SiteFactor")
         for job_id, record in self.slurm.pending.items():
             as_asked = Steering(record.spec.named_type, record.spec.time_limit_s)
             require(record.steering == as_asked or job_id in self.stopping, f"job {job_id} is still steered")
@@ -335,7 +366,8 @@ def wire(monkeypatch):
 
     cued_os = SimpleNamespace(**vars(os) | {"fsync": lambda _: Rig.current.cue("before a file")})
     monkeypatch.setattr(files, "os", cued_os)
-    monkeypatch.setattr(operate, "time", SimpleNamespace(time=lambda: Rig.current.clock_s()))
+    for module in (operate, way_out):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: Rig.current.clock_s()))
     monkeypatch.setattr(ReportFolder, "__call__", lambda _, snapshot: Rig.current.cluster.inbox(snapshot))
     monkeypatch.setattr(Store, "__init__", open_unsynced)
     for name in ("_put", "record_intent", "record_outcomes"):

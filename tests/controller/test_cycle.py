@@ -18,8 +18,8 @@ from slurm_plugin.model.settings import Settings
 from tests.controller.fake import HOUR_S, FakeCluster, Killed, raising
 
 ALL_ON = Settings().with_all_enabled()
-FIRST_ON_A100 = Steering("a100", HOUR_S, 500)
-ON_T4 = Steering("t4", 4 * HOUR_S)
+FIRST_ON_A100 = Steering(None, HOUR_S, 500, types=("a100", "t4"), preferred=2)
+ON_T4 = Steering(None, HOUR_S, -9000, types=("t4",))
 LIMITS = {"lab-a": {"a100": 2}, "lab-b": {"a100": 2}}
 
 
@@ -27,7 +27,7 @@ def make_room(snapshot, memory, settings):
     """Whatever is still missing for lab-b's job 9 to take the a100s of jobs 1 and 2."""
     jobs = {job.id: job for job in snapshot.jobs}
     actions = [
-        SetLimit(account, "a100", old, 2, "its grant")
+        SetLimit(account, "a100", old, 2, "its grant", memory.ceilings.get(account, {}).get("a100"))
         for account in LIMITS
         if (old := snapshot.limits.get(account, {}).get("a100")) != 2
     ]
@@ -89,7 +89,7 @@ def test_many_edits_share_one_recheck_and_one_read_back(fake):
         fake.add(str(job_id))
     edits = tuple(EditJob(job.id, job.steering, ON_T4, "") for job in fake.jobs.values())
     cycle(fake, Store(), lambda snapshot, memory, settings: Plan(edits, (), memory))
-    assert fake.calls.count("read_jobs") == 2
+    assert (fake.calls.count("read_jobs"), fake.calls.count("steer_all")) == (2, 1)
     assert {job.steering for job in fake.jobs.values()} == {ON_T4}
 
 
@@ -245,7 +245,7 @@ def test_nobody_is_requeued_when_a_limit_is_refused():
 
 def test_a_write_that_slurm_takes_but_ignores_is_a_failure():
     fake = crowded()
-    fake.steer = lambda job, steering: None
+    fake.steer_all = lambda edits: {}
     assert results(cycle(fake, Store()))["9"] is Result.FAILED
 
 
@@ -311,14 +311,24 @@ def test_a_victim_with_a_long_epilog_is_finished_by_a_later_cycle():
     assert_room_was_made(fake)
 
 
-def test_a_type_that_the_owner_names_during_a_requeue_binds():
+@pytest.mark.parametrize(
+    ("request_fields", "steering"),
+    [
+        pytest.param({"named_type": "a100"}, Steering("a100", HOUR_S), id="type"),
+        pytest.param({"allowed_nodes": frozenset({"a100"})}, Steering(None, HOUR_S), id="Features"),
+        pytest.param({"takes_type_list": False}, Steering(None, HOUR_S), id="Features with a count"),
+        pytest.param({}, Steering("a100", 600), id="time limit"),
+    ],
+)
+def test_an_owners_edit_during_a_requeue_binds_and_the_job_still_makes_way(request_fields, steering):
     fake, store = crowded(), Store()
     fake.once("requeue_held", raising(Killed()), "after")
     with pytest.raises(Killed):
         cycle(fake, store)
-    fake.change("1", request=fake.jobs["1"].request._replace(named_type="a100"))
+    request = fake.jobs["1"].request._replace(**request_fields)
+    fake.change("1", request=request, steering=steering, asked_limit_s=steering.time_limit_s)
     cycle(fake, store, nothing)
-    assert (fake.jobs["1"].steering.gpu_type, fake.held()) == ("a100", set())
+    assert (fake.jobs["1"].steering, fake.held()) == (steering._replace(site_factor=ON_T4.site_factor), set())
 
 
 def test_a_warned_job_and_its_fellow_run_on_until_its_grace_is_over():
@@ -358,7 +368,7 @@ def test_a_warned_job_that_requeues_itself_restarts_once(starts_again):
     cycle(fake, store)
     assert fake.jobs["2"].restarts == 1
     assert ("requeue_held", "2") not in fake.writes
-    assert fake.jobs["2"].steering.gpu_type == ("a100" if starts_again else "t4")
+    assert fake.jobs["2"].steering == (Steering("a100", HOUR_S) if starts_again else ON_T4)
 
 
 def test_a_victim_that_restarted_by_itself_at_the_last_moment_is_not_left_held():
@@ -413,7 +423,7 @@ def test_a_manual_change_of_a_limit_is_noted_once_and_becomes_the_ceiling(manual
 
 def test_the_ledger_forgets_a_deleted_account_unless_fairpacks_limit_may_still_be_on_its_qos():
     ledger = Ledger({"idle": {"t4": OwnedLimit(None, None, None)}, "busy": {"t4": OwnedLimit(None, 2, 2)}})
-    assert reconcile(ledger, {})
+    assert reconcile(ledger, {}, {})
     assert (set(ledger.limits), ledger.untold) == ({"busy"}, [])
 
 

@@ -3,13 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.controller.doctor import check_names, check_time_limits
+from slurm_plugin.controller.doctor import check_names
 from slurm_plugin.controller.feature_checks import check_features
 from slurm_plugin.controller.finding import Level
 from slurm_plugin.controller.hook_checks import check_hooks
-from slurm_plugin.controller.host_checks import check_folders, check_plugin
-from slurm_plugin.controller.slurm_checks import check_slurm, fitting_limits
-from slurm_plugin.model.cluster import Node
+from slurm_plugin.controller.host_checks import LUA_FOLDER, check_folders, check_plugin
+from slurm_plugin.controller.slurm_checks import check_neighbours, check_slurm
+from slurm_plugin.controller.type_checks import check_type_features
+from slurm_plugin.model.cluster import Account, GpuType, Node
 from slurm_plugin.model.settings import Limits, Profile, Settings
 from slurm_plugin.slurm.site import Association, Config, QosRecord, Site
 
@@ -62,14 +63,14 @@ def test_a_ready_site_has_no_trouble(on):
 @pytest.mark.parametrize(
     ("site", "level", "words"),
     [
-        (configured(slurm_version="22.05.8"), "fail", "Slurm 22.05"),
+        (configured(slurm_version="23.02.7"), "fail", "Slurm 23.02"),
         (replace(READY, admin_level="Operator"), "fail", "AdminLevel=Admin"),
         (configured(accountingstoragetres="cpu,license/x"), "fail", "=cpu,license/x,gres/gpu,gres/gpu:a100"),
         (configured(accountingstorageenforce="qos"), "fail", "AccountingStorageEnforce=qos,limits"),
         (configured(prioritytype="priority/basic"), "fail", "PriorityType=priority/multifactor"),
         (configured(preemptmode="CANCEL", preempttype="preempt/qos"), "warn", "is lost"),
         (configured(jobfileappend="0"), "warn", "JobFileAppend=1"),
-        (with_qos("fp-lab-a", flags=frozenset({"DenyOnLimit"})), "fail", "Flags-=DenyOnLimit"),
+        (with_qos("unused", flags=frozenset({"DenyOnLimit"})), "warn", "writes no limits here"),
         (
             with_qos("p", replace(READY, partition_qos={"gpu": "p"}), group_limits=TYPED),
             "warn",
@@ -87,17 +88,61 @@ def test_each_missing_precondition_is_found_with_its_fix(site, level, words):
     assert words in trouble
 
 
+def test_the_oldest_release_and_a_type_with_capitals_pass():
+    site = configured(slurm_version="23.11.4", accountingstoragetres="gres/gpu,gres/gpu:h100")
+    assert troubles(check_slurm(replace(site, gpus_by_type={"H100": 4}), Settings())) == []
+
+
 @pytest.mark.parametrize(
-    ("site", "on"),
+    ("flags", "facts", "words"),
     [
-        (READY, "qos"),
-        (with_qos("high", with_member(allowed_qos=("normal", "high"))), "association"),
-        (with_qos("normal", max_wall_s=3600), "association"),
-        (replace(READY, allow_qos={"cpu": frozenset({"normal"})}), "association"),
+        ("job_comment", {}, "AccountingStoreFlags=job_comment,job_extra"),
+        ("", {"parses_extra": True}, "keeps its tag in AdminComment"),
+        ("job_extra", {"calls_per_s": 2.0}, "2 calls a second"),
+        ("job_extra", {"accounts": {"lab-a": Account("lab-a", shares_managed_qos=True)}}, "QoS fp-lab-a"),
     ],
 )
-def test_a_sites_own_qos_is_never_replaced(site, on):
-    assert fitting_limits(site).on == on
+def test_what_is_shared_with_other_tools_and_clusters_is_warned_of(fake, flags, facts, words):
+    assert (
+        troubles(check_neighbours(configured(accountingstoreflags="job_extra"), fake.read(), Settings()))
+        == []
+    )
+    site, snapshot = configured(accountingstoreflags=flags), replace(fake.read(), **facts)
+    [trouble] = troubles(check_neighbours(site, snapshot, Settings()))
+    assert trouble.startswith("warn")
+    assert words in trouble
+
+
+def without_features(fake, *nodes):
+    gpu_types = {kind: GpuType(kind) for node in nodes for kind in node.gpus}
+    return replace(fake.read(), nodes=nodes, gpu_types=gpu_types)
+
+
+def test_a_feature_is_added_to_those_that_the_nodes_have_under_a_name_that_no_other_type_has(fake):
+    assert troubles(check_type_features(fake.read())) == []
+    snapshot = without_features(
+        fake,
+        Node("n1", {"H100": 4}, {}, features=("ib",)),
+        Node("n2", {"H100": 4}, {}, features=("ib",)),
+        Node("n3", {"H100": 4}, {}, features=("t4",)),
+        Node("n4", {"H100": 4}, {}, features=("H100",)),
+        Node("n5", {"t4": 4}, {}),
+    )
+    [finding] = check_type_features(snapshot)
+    assert finding.node_lines == (
+        "NodeName=n[1-2] Features=ib,H100",
+        "NodeName=n3 Features=t4,H100",
+        "NodeName=n5 Features=gpu_t4",
+    )
+    assert finding.commands[0] == (
+        "scontrol update 'NodeName=n[1-2]' AvailableFeatures=ib,H100 ActiveFeatures=ib,H100"
+    )
+
+
+def test_types_that_share_a_node_are_offered_no_feature_and_a_lone_type_needs_none(fake):
+    [finding] = check_type_features(without_features(fake, Node("n1", {"a100": 2, "t4": 2}, {})))
+    assert ("share a node (n1)" in finding.text, finding.commands, finding.node_lines) == (True, (), ())
+    assert list(check_type_features(without_features(fake, Node("n1", {"a100": 2}, {})))) == []
 
 
 def test_a_slip_in_a_profiles_type_is_found(fake):
@@ -105,17 +150,6 @@ def test_a_slip_in_a_profiles_type_is_found(fake):
     [trouble] = troubles(check_names(fake.read(), settings))
     assert 'profiles.vision.speeds names "A100"' in trouble
     assert 'Did you mean "a100"?' in trouble
-
-
-def test_a_max_time_that_keeps_jobs_off_a_slower_type_is_found(fake):
-    snapshot = fake.read()
-    assert list(check_time_limits(snapshot, Settings())) == []
-    snapshot = replace(
-        snapshot, partitions={"gpu": replace(snapshot.partitions["gpu"], max_time_s=22 * 3600)}
-    )
-    [trouble] = troubles(check_time_limits(snapshot, Settings()))
-    assert "over 5h is kept off t4" in trouble
-    assert list(check_time_limits(snapshot, Settings(admission={"time_limits_cover": "slowest"}))) == []
 
 
 def test_a_folder_that_others_can_write_is_refused(settings):
@@ -129,6 +163,24 @@ def test_a_sites_own_job_submit_script_is_never_overwritten(tmp_path):
     findings = list(check_plugin(configured(slurm_conf=f"{tmp_path}/slurm.conf"), Settings()))
     assert any("does not call fairpack" in trouble for trouble in troubles(findings))
     assert not any("job_submit.lua" in command for finding in findings for command in finding.commands)
+
+
+@pytest.mark.parametrize(
+    ("script", "warns"),
+    [
+        ((LUA_FOLDER / "job_submit.lua").read_text(), False),
+        ("function slurm_job_modify(d, r, p, uid)\n fairpack.modify(d, r, p, TABLE,\n uid)\nend", False),
+        (
+            "function slurm_job_modify(d, r, p, modify_uid) fairpack.modify(d, r, p, T) log(modify_uid) end",
+            True,
+        ),
+    ],
+    ids=["ready", "another name", "left out"],
+)
+def test_a_script_that_does_not_say_who_edits_a_job_is_warned_of(tmp_path, script, warns):
+    (tmp_path / "job_submit.lua").write_text(script)
+    findings = check_plugin(configured(slurm_conf=f"{tmp_path}/slurm.conf"), Settings())
+    assert any("does not pass modify_uid" in trouble for trouble in troubles(findings)) == warns
 
 
 PACKING = Settings(enable={"packing": True}).with_all_enabled()

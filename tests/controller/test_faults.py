@@ -1,6 +1,7 @@
 """Each kind of fault at every moment of whole commands, with the real policy, state file and invariants."""
 
 import random
+import shutil
 import subprocess
 import sys
 from itertools import count
@@ -10,8 +11,9 @@ import pytest
 from slurm_plugin.controller.store import Store
 from slurm_plugin.model.errors import NoAnswerError
 from slurm_plugin.model.settings import HOUR_S
-from tests.controller.fake import Killed
+from tests.controller.fake import Killed, plugin_steers
 from tests.controller.rig import (
+    CAPPED,
     CYCLE_S,
     STALE_S,
     WRITES,
@@ -33,7 +35,7 @@ def _wired(monkeypatch):
 
 def crowded(folder):
     """Two of lab-a's jobs, one of which wants a warning, must make way for one of lab-b's."""
-    rig = Rig(folder)
+    rig = Rig(folder, **CAPPED)
     rig.set_ceiling("lab-a", "a100", 4)
     rig.submit("lab-a", 4, movable=False, named="t4")
     rig.submit("lab-a", 2, movable=False)
@@ -138,6 +140,15 @@ def test_a_call_that_times_out_whether_or_not_it_landed_is_made_good(tmp_path, s
     for rig in at_each_moment(tmp_path, site, steer, time_out, at_slurm):
         rig.check_converges()
         assert restarts(rig) == 1
+        rig.check_release_puts_all_back()
+
+
+@pytest.mark.parametrize("has_cycles", [False, True], ids=["then a release", "then more cycles"])
+def test_a_state_folder_that_is_lost_after_any_write_leaves_nothing_behind(tmp_path, has_cycles):
+    for rig in at_each_moment(tmp_path, crowded, steer, kill, lambda m: is_a_write(m) and "after" in m):
+        shutil.rmtree(rig.settings.paths.state.parent)
+        if has_cycles:
+            rig.check_converges()
         rig.check_release_puts_all_back()
 
 
@@ -322,7 +333,7 @@ def test_through_a_day_of_failing_cycles_the_watchdog_lets_go_once_and_slurm_is_
         rig.watchdog()
         rig.check_nothing_is_lost()
         if minute >= 10:
-            assert not (rig.settings.paths.publish / "table.txt").exists()
+            assert not plugin_steers(rig.settings, rig.clock_s())
             assert rig.writes == (writes := writes or rig.writes.copy())
             if not is_slurm_down:
                 rig.check_as_found()
@@ -340,8 +351,8 @@ def test_a_cycle_that_is_stuck_gives_up_so_that_the_watchdog_gets_the_lock(tmp_p
     program = """
 import sys, time
 from slurm_plugin.cli import main, steer
-from slurm_plugin.controller import operate
-operate.LONGEST_CYCLE_S = 0.5
+from slurm_plugin.controller import lock
+lock.LONGEST_CYCLE_S = 0.5
 steer.connect = lambda settings: time.sleep(600)
 main.main(["run", "--config", sys.argv[1]])
 """

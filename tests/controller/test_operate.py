@@ -18,8 +18,8 @@ from slurm_plugin.controller.status import keeps_access_lists, read_status
 from slurm_plugin.controller.store import Store, spare_path
 from slurm_plugin.model.errors import ClusterError, FairpackError
 from slurm_plugin.model.job import State, Steering
-from slurm_plugin.model.settings import Enable, Limits
-from tests.controller.fake import HOUR_S, FakeCluster, Killed, raising
+from slurm_plugin.model.settings import Admission, Enable, Limits
+from tests.controller.fake import HOUR_S, FakeCluster, Killed, plugin_steers, raising
 
 FOUND = {"lab-a": {"a100": 4}}
 
@@ -37,6 +37,12 @@ def fake():
     return fake
 
 
+@pytest.fixture
+def settings(settings):
+    """With borrowing capped, so that a cycle writes limits as well as an order."""
+    return changed(settings, admission=Admission(max_borrow="1d"))
+
+
 def run(fake, settings):
     report = Report()
     operate.run(lambda _: fake, settings, report)
@@ -51,8 +57,9 @@ def let_go(fake, settings, **options):
 
 def steered(fake, settings):
     run(fake, settings)
-    assert not is_as_found(fake)
-    assert has_table(settings)
+    assert fake.limits != FOUND
+    assert any(job.steering != job.unsteered for job in fake.jobs.values() if not job.holdings)
+    assert plugin_steers(settings)
 
 
 def is_as_found(fake):
@@ -60,18 +67,14 @@ def is_as_found(fake):
     return fake.limits == FOUND and waiting <= {Steering(None, HOUR_S)} and not fake.held()
 
 
-def has_table(settings):
-    return (settings.paths.publish / "table.txt").exists()
-
-
 def changed(settings, **sections):
     return settings.model_copy(update=sections)
 
 
-def test_observing_publishes_the_status_but_no_table_and_writes_nothing(fake, settings):
+def test_observing_publishes_the_status_and_a_table_that_steers_nothing_and_writes_nothing(fake, settings):
     run(fake, changed(settings, enable=Enable()))
     status = read_status(settings.paths.publish)
-    assert (fake.writes, has_table(settings), status.mode) == ([], False, "observing")
+    assert (fake.writes, plugin_steers(settings), status.mode) == ([], False, "observing")
     assert set(status.reasons) == set(fake.jobs)
 
 
@@ -86,6 +89,7 @@ def test_published_files_are_readable_by_all_and_the_state_by_its_owner_whatever
         **dict.fromkeys(["state.db", "state.db.lock", "state.db.ledger.json"], 0o600),
         "public": 0o755,
         "table.txt": 0o644,
+        "limits.txt": 0o644,
         "status.json": 0o644,
         "profiles": 0o755,
         "site.json": 0o644,
@@ -112,7 +116,7 @@ def test_a_pause_puts_all_back_and_lasts_until_resume(fake, settings):
     assert is_as_found(fake)
     fake.writes.clear()
     run(fake, settings)
-    assert (fake.writes, has_table(settings), read_status(settings.paths.publish).mode) == (
+    assert (fake.writes, plugin_steers(settings), read_status(settings.paths.publish).mode) == (
         [],
         False,
         "paused",
@@ -125,7 +129,7 @@ def test_the_watchdog_sleeps_while_cycles_succeed(fake, settings):
     steered(fake, settings)
     fake.calls.clear()
     assert let_go(fake, settings, if_stale_s=900) == Report()
-    assert (fake.calls, has_table(settings)) == ([], True)
+    assert (fake.calls, plugin_steers(settings)) == ([], True)
 
 
 @pytest.mark.parametrize("clock_s", [-HOUR_S, HOUR_S], ids=["old success", "success in the future"])
@@ -133,7 +137,7 @@ def test_the_watchdog_lets_go_once_when_cycles_fail(fake, settings, clock_s):
     fake.now_s += clock_s
     steered(fake, settings)
     assert let_go(fake, settings, if_stale_s=900).outcomes
-    assert (is_as_found(fake), has_table(settings)) == (True, False)
+    assert (is_as_found(fake), plugin_steers(settings)) == (True, False)
     assert let_go(fake, settings, if_stale_s=900) == Report()
 
 
@@ -145,9 +149,9 @@ def test_a_cycle_whose_limits_are_refused_is_no_success(fake, settings):
 
 
 def test_a_cycle_that_can_edit_no_job_is_no_success_and_lets_the_table_expire(fake, settings):
-    fake.steer = raising(ClusterError("Access denied"))
+    fake.steer_all = raising(ClusterError("Access denied"))
     assert run(fake, settings).failures
-    assert not has_table(settings)
+    assert not plugin_steers(settings)
     with Store(settings.paths.state) as store:
         assert store.succeeded_at_s is None
 
@@ -202,12 +206,13 @@ def test_limits_and_holds_outlive_a_damaged_state_file(fake, settings, damage, c
     assert is_as_found(fake)
 
 
-def test_with_all_state_lost_jobs_are_still_put_back_and_limits_can_be_cleared(fake, settings):
+def test_with_all_state_lost_limits_that_have_no_note_can_be_cleared(fake, settings):
     steered(fake, settings)
     settings.paths.state.write_bytes(b"junk" * 999)
     spare_path(settings.paths.state).unlink()
-    assert "--clear-limits" in let_go(fake, settings).notices[-1]
-    assert {job.steering.site_factor for job in fake.jobs.values()} == {0}
+    fake.notes, left = {}, fake.read_limits()
+    assert "--clear-limits" in let_go(fake, settings).notices[1]
+    assert ({job.steering.site_factor for job in fake.jobs.values()}, fake.limits) == ({0}, left)
     let_go(fake, settings, clear_limits=True)
     assert fake.limits == {}
 
@@ -241,7 +246,7 @@ def test_on_a_full_disk_a_cycle_writes_nothing_and_a_release_still_works(fake, s
 def test_turning_the_switches_off_puts_all_back(fake, settings):
     steered(fake, settings)
     run(fake, changed(settings, enable=Enable()))
-    assert (is_as_found(fake), has_table(settings)) == (True, False)
+    assert (is_as_found(fake), plugin_steers(settings)) == (True, False)
 
 
 def test_moving_the_limits_first_puts_them_back_in_the_old_place(fake, settings):

@@ -46,7 +46,7 @@ class SharingCluster(FakeCluster):
         self.schedule()
 
     def seated(self, job_id, partner_id):
-        return self.jobs[job_id].steering._replace(gpu_type="a100", place=PINNED, seat=Seat(2, partner_id))
+        return Steering("a100", HOUR_S, place=PINNED, seat=Seat(2, partner_id))
 
     def seating(self, job_id, partner_id):
         job, new = self.jobs[job_id], self.seated(job_id, partner_id)
@@ -95,6 +95,16 @@ def test_a_seat_that_is_not_taken_is_taken_back(cluster, store):
     cluster.add("2")
     assert carry_out(cluster, store, ("2", "1")) == [(EditJob, "2", Result.DONE)]
     assert cluster.jobs["2"].steering == Steering(None, HOUR_S)
+
+
+def test_a_job_that_misses_its_seat_gets_its_list_and_time_limit_back(cluster, store):
+    listed = Steering(None, HOUR_S, types=("a100", "t4"), preferred=2)
+    cluster.add_survivor("1", device=0)
+    cluster.add("2")
+    cluster.change("2", steering=listed)
+    seating = EditJob("2", listed, cluster.seated("2", "1")._replace(time_limit_s=2 * HOUR_S), "")
+    apply(cluster, store, 0, list(cluster.jobs.values()), [seating])
+    assert (cluster.writes, cluster.jobs["2"].steering) == (2 * [("steer", "2")], listed)
 
 
 def test_no_seat_is_given_beside_a_job_that_has_just_started_alone(cluster, store):

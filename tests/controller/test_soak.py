@@ -5,10 +5,11 @@ from collections import Counter
 
 from slurm_plugin.controller import operate, store
 from slurm_plugin.model.errors import NoAnswerError
-from slurm_plugin.model.settings import HOUR_S
+from slurm_plugin.model.settings import HOUR_S, Admission
 from tests.controller.fake import Killed
 from tests.controller.rig import (
     ACCOUNTS,
+    CAPPED,
     NODES,
     SPEEDS,
     WRITES,
@@ -64,6 +65,9 @@ class Soak:
         if cycle % 250 == 0:
             self._calm()
             rig.check_release_puts_all_back()
+            # Every other stretch has limits of fairpack's as well as its order.
+            admission = Admission(**CAPPED["admission"]) if cycle % 500 else Admission()
+            rig.settings = rig.settings.model_copy(update={"admission": admission})
 
     def _calm(self):
         self.rig.stops_slowly, self.outage_left = False, 0
