@@ -8,6 +8,7 @@ from slurm_plugin.model.cluster import Account, GpuCounts, GpuType, Node, Qos, S
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.job import Directives, Job, Steering, Traits
 from slurm_plugin.model.plan import SetLimit
+from slurm_plugin.model.preemption import Claim
 from slurm_plugin.model.profile import Finished
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.profiles.catalogue import describe
@@ -43,12 +44,11 @@ class SimulatedCluster:
 
     def at_submission(self, spec: JobSpec) -> Steering:
         """What the plugin makes of the job, from the last cycle's snapshot and the limits that it left."""
-        as_asked = Steering(spec.named_type, spec.time_limit_s)
-        if not spec.gpus:
-            return as_asked
+        record = self._slurm.new_record(spec, Steering(spec.named_type, spec.time_limit_s))
         if not self._plugin:
             self._plugin = Plugin(self._last_read or self.read(), self.read_limits(), self._settings)
-        return self._plugin.steering(self._as_submitted(self._slurm.new_record(spec, as_asked)))
+        self._plugin.note_arrival(Claim(tuple(record.closed_nodes), spec.qos))
+        return self._plugin.steering(self._as_submitted(record)) if spec.gpus else record.steering
 
     def read(self) -> Snapshot:
         slurm = self._slurm

@@ -14,8 +14,8 @@ class SiteLimits:
     def __init__(self, scenario: Scenario) -> None:
         self._accounts, self._limits = scenario.accounts, list(scenario.site.limits)
         for name, account in scenario.accounts.items():
-            caps = {None: account.gpu_cap, **account.type_caps}
-            self._limits += [SiteLimit(u, gpus, account=name) for u, gpus in caps.items() if gpus is not None]
+            caps = [(None, account.gpu_cap), *account.type_caps.items()]
+            self._limits += [SiteLimit(u, gpus, account=name) for u, gpus in caps if gpus is not None]
         self._tallies: dict[tuple[str, str, str, str], list[Tally]] = {}
         self._used_gpus: Counter[Tally] = Counter()
 

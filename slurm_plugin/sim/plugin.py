@@ -1,23 +1,39 @@
 """What the job_submit plugin does to a batch job. It knows only what the last cycle published."""
 
+from collections import Counter
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from slurm_plugin.model.cluster import GpuCounts, Node, Snapshot
-from slurm_plugin.model.job import Job, Place, Steering
+from slurm_plugin.model.job import Holding, Job, Place, Steering
 from slurm_plugin.model.limit_use import LimitUse, limits_in_force
 from slurm_plugin.model.needs import stated_speeds
 from slurm_plugin.model.preemption import Claim, Preemption
 from slurm_plugin.model.settings import Settings
+from slurm_plugin.slurm.publishing import table_of
+
+NodesByType = dict[str, list[Node]]
 
 
 class Plugin:
+    """It follows lua/fairpack/choice.lua, and like that it counts the jobs that came since the table."""
+
     def __init__(self, snapshot: Snapshot, limits: GpuCounts, settings: Settings) -> None:
         self._snapshot, self._managed_limits, self._settings = snapshot, limits, settings
         self._preemption = Preemption(snapshot)
+        self._orders_left = table_of(snapshot, settings).order_budget
+        self._arrivals: set[Claim] = set()
+        self._taken_gpus: Counter[str] = Counter()
+
+    def note_arrival(self, claim: Claim) -> None:
+        """Of any job, also one without GPUs."""
+        self._arrivals.add(claim)
 
     def steering(self, job: Job) -> Steering:
-        chooses = self._settings.enable.gres_edits and not job.request.named_type
-        steering = self._with_types(job) if chooses else job.unsteered
+        steering, nodes = job.unsteered, self._nodes_by_type(job)
+        if self._settings.enable.gres_edits and not job.request.named_type:
+            steering = self._with_types(job, nodes)
+        self._count(job, [steering.gpu_type] if steering.gpu_type else steering.types or nodes, nodes)
         return steering._replace(place=Place(is_deferred=self._defers(job)))
 
     def _defers(self, job: Job) -> bool:
@@ -28,50 +44,84 @@ class Plugin:
             enable.credits and job.directives.load is not None
         )
 
-    def _with_types(self, job: Job) -> Steering:
-        nodes, facts = self._nodes_by_type(job), self._snapshot.gpu_types
+    def _with_types(self, job: Job, nodes: NodesByType) -> Steering:
+        facts = self._snapshot.gpu_types
         stated = stated_speeds(job.directives, self._settings.profiles, facts)
         speeds = {u: stated.get(u) or facts[u].speed or 0.0 for u in job.needed_types or nodes}
-        fitting = [u for u in speeds if _fits(job, [node.gpus[u] for node in nodes[u]])]
-        types = sorted(fitting, key=lambda u: (-speeds[u], u))
-        limited = self._limit_use.limited_types(job)
-        if not limited.isdisjoint(types):
-            open_types = [u for u in types if u not in limited]
-            if not (open_types and job.request.takes_type_list):
-                idle = (u for u in types if self._could_start(job, u, nodes[u]))
-                return Steering(next(idle, (open_types or types)[0]), job.asked_limit_s)
-            if types[0] in limited and self._could_start(job, types[0], nodes[types[0]]):
-                return Steering(types[0], job.asked_limit_s)
-            types = open_types
-        elif len(nodes) < 2 or not job.request.takes_type_list or not any(speeds.values()):
-            return job.unsteered
-        contested = self._preemption.contested_nodes(Claim.of(job))
-        unsafe = (n for n, u in enumerate(types) if any(node.name in contested for node in nodes[u]))
-        preferred = next(unsafe, len(types)) if len(types) > 1 else 0
-        if not preferred and len(types) == len(nodes):
-            return job.unsteered
-        return Steering(None, job.asked_limit_s, types=tuple(types), preferred=preferred)
+        types = sorted(speeds, key=lambda u: (-speeds[u], u))
+        limited = self._limit_use(job).limited_types(job).intersection(types)
+        is_restricted = bool(job.needed_types or limited)
+        if is_restricted:
+            if gpu_type := self._single_type(job, types, limited, nodes):
+                return Steering(gpu_type, job.asked_limit_s)
+            types = [u for u in types if u not in limited]
+        has_order = job.request.takes_type_list and len(types) > 1 and any(speeds.values())
+        preferred = self._safe_count(job, types, nodes) if has_order else 0
+        self._orders_left -= bool(preferred) and not is_restricted
+        if is_restricted or (preferred and self._orders_left >= 0):
+            return Steering(None, job.asked_limit_s, types=tuple(types), preferred=preferred)
+        return job.unsteered
 
-    def _nodes_by_type(self, job: Job) -> dict[str, list[Node]]:
+    def _single_type(
+        self, job: Job, types: Sequence[str], limited: set[str], nodes: NodesByType
+    ) -> str | None:
+        """A typed limit binds only a typed request. None where a list without the limited types will do."""
+        holding = [u for u in types if _fits(job, [node.gpus[u] for node in nodes[u]])]
+        within_limits = [u for u in holding if self._limit_use(job).free_gpus(job, u) >= job.request.gpus]
+        idle = next((u for u in within_limits if self._is_idle(job, u, nodes[u])), None)
+        if job.request.takes_type_list and not limited.issuperset(holding):
+            return idle if idle in limited else None
+        return idle or (within_limits or holding)[0]
+
+    def _safe_count(self, job: Job, types: Sequence[str], nodes: NodesByType) -> int:
+        """The order stops at the first type on which Slurm might preempt."""
+        claim, partitions = Claim.of(job), self._snapshot.partitions
+        victims = (victim for victim in self._arrivals if self._preemption.allows(claim, victim))
+        contested = self._preemption.contested_nodes(claim).union(
+            *(partitions[name].nodes for victim in victims for name in victim.partitions)
+        )
+        unsafe = (n for n, u in enumerate(types) if any(node.name in contested for node in nodes[u]))
+        return next(unsafe, len(types))
+
+    def _nodes_by_type(self, job: Job) -> NodesByType:
         partitions = [self._snapshot.partitions[name].nodes for name in job.request.partitions]
         allowed = job.request.allowed_nodes
-        found: dict[str, list[Node]] = {}
+        found: NodesByType = {}
         for node in self._snapshot.nodes:
             if any(node.name in each for each in partitions) and (allowed is None or node.name in allowed):
                 for gpu_type in node.gpus:
                     found.setdefault(gpu_type, []).append(node)
         return found
 
-    def _could_start(self, job: Job, gpu_type: str, nodes: list[Node]) -> bool:
-        is_within_limits = self._limit_use.free_gpus(job, gpu_type) >= job.request.gpus
-        return is_within_limits and _fits(job, [node.free_gpus[gpu_type] for node in nodes])
+    def _is_idle(self, job: Job, gpu_type: str, nodes: list[Node]) -> bool:
+        free = [node.free_gpus[gpu_type] if node.free_cpus else 0 for node in nodes]
+        return sum(free) - self._taken_gpus[gpu_type] >= job.request.gpus and _fits(job, free)
+
+    def _count(self, job: Job, types: Collection[str], nodes: NodesByType) -> None:
+        """It could start on any of these types."""
+        for use in self._uses:
+            use.count(job, [Holding("", gpu_type, job.request.gpus) for gpu_type in types])
+        left = job.request.gpus
+        for gpu_type in types:
+            free = sum(node.free_gpus[gpu_type] for node in nodes[gpu_type]) - self._taken_gpus[gpu_type]
+            taken = max(min(left, free), 0)
+            self._taken_gpus[gpu_type] += taken
+            left -= taken
+
+    def _limit_use(self, job: Job) -> LimitUse:
+        """The managed limits hold no owner or scavenger."""
+        return self._uses[self._preemption.is_common(Claim.of(job))]
 
     @cached_property
-    def _limit_use(self) -> LimitUse:
-        use = LimitUse(self._snapshot, limits_in_force(self._snapshot, self._managed_limits))
-        for job in self._snapshot.jobs:
-            use.count(job, job.holdings)
-        return use
+    def _uses(self) -> list[LimitUse]:
+        """Without the managed limits, and with them. The table has only the typed ones."""
+        uses = []
+        for managed in {}, self._managed_limits:
+            typed = (limit for limit in limits_in_force(self._snapshot, managed) if limit.gpu_type)
+            uses.append(LimitUse(self._snapshot, typed))
+            for job in self._snapshot.jobs:
+                uses[-1].count(job, job.holdings)
+        return uses
 
 
 def _fits(job: Job, gpus_by_node: list[int]) -> bool:

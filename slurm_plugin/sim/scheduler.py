@@ -84,7 +84,8 @@ def _runnable(slurm: Slurmctld) -> Iterator[Entry]:
 def _start(slurm: Slurmctld, record: Record, partition: str, kept: frozenset[str]) -> bool:
     """Each alternative in its Features takes idle GPUs, or else preempts, before the next one is tried."""
     closed, steering = kept | record.closed_nodes[partition], record.steering
-    alternatives = [(u,) for u in steering.types[: steering.preferred] if u in record.allowed_types]
+    singles = (u for u in steering.types[: steering.preferred] if u in record.allowed_types)
+    alternatives: list[tuple[str, ...]] = [(gpu_type,) for gpu_type in singles]
     if len(alternatives) < len(record.allowed_types):
         alternatives.append(record.allowed_types)
     return any(

@@ -86,8 +86,9 @@ class Slurmctld:
 
     def max_wall_s(self, spec: JobSpec) -> int | None:
         """Its QoS's, or else that of the nearest account that has one."""
-        holders = self.site.qos_of(spec.qos), *lineage(self.scenario.accounts, spec.account)
-        return next((each.max_wall_s for each in holders if each.max_wall_s is not None), None)
+        accounts = lineage(self.scenario.accounts, spec.account)
+        walls_s = self.site.qos_of(spec.qos).max_wall_s, *(account.max_wall_s for account in accounts)
+        return next(filter(None, walls_s), None)
 
     def is_within_limits(self, record: Record, partition: str) -> bool:
         spec, asked = record.spec, record.steering.gpu_type
