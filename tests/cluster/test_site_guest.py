@@ -15,7 +15,7 @@ pytestmark = beyond_stock
 def test_the_owners_extra_and_comment_and_another_tools_admin_comment_survive(site):
     site.switch_on()
     site.occupy(*TYPES)
-    [job] = site.submit("--gres=gpu:1 --extra='run=7, \"b\" [x]' --comment='for the paper'", says=STEEP)
+    [job] = site.submit("--gres=gpu:1 --extra='run=7, \"b\" [x]' --comment='for the paper'")
     site.cluster.run(f"scontrol update job {job} AdminComment='ticket 12'")
     site.submit(count=3, user="user-b")
 
@@ -57,8 +57,8 @@ def test_accountings_admin_comment_is_left_to_jobstats_and_the_history_keeps_eac
     assert accounted("AdminComment") == ["JS1:None"] * 3
 
     (tmp_path / "history.txt").write_text(site.cluster.run(EXPORT_COMMAND).stdout)
-    asked = {attempt.job_id: attempt.named_type for attempt in load_export(tmp_path / "history.txt")}
-    assert [asked[job] for job in jobs] == ["a100", None, None]
+    asked = {attempt.job_id: attempt.named_types for attempt in load_export(tmp_path / "history.txt")}
+    assert [asked[job] for job in jobs] == [("a100",), (), ()]
 
 
 def test_a_cycle_on_an_unchanged_queue_writes_nothing(site):
