@@ -118,7 +118,7 @@ class Plugin:
             JOB_SHARED_NONE=0,
             SUCCESS=0,
             ESLURM_INVALID_GRES=REFUSED,
-            reservations=self.lua.table(course=self.lua.table(node_list="n[1-3]")),
+            reservations=self.lua.table(course=self.lua.table(node_list="n[1-3]", flags=0)),
             log_user=lambda form, text: self.messages.append(form % text),
             log_error=lambda form, text: self.errors.append(form % text),
         )

@@ -40,12 +40,14 @@ def job_of(account, steering, **facts):
         ({"tres_per_node": "gres/gpu:1,gres/gpumem:33g"}, TYPED),
         ({"prefer": "a100"}, "v100|t4"),
         ({"het_job_offset": 1}, "v100|t4"),
-        ({"reservation": "course"}, "v100"),
+        ({"reservation": "course"}, "v100|t4"),
+        ({"partition": "cpu,gpu"}, "v100|t4"),
         ({"cron_job": True}, "v100|t4"),
     ],
     ids=str,
 )
 def test_a_job_is_typed_while_the_limit_has_room_and_is_then_kept_off_the_type(plugin, fields, beyond):
+    plugin.add_partition("cpu", 9)
     plugin.run_cycle(snapshot_with(limits=TWO))
     assert four_jobs(plugin, **fields) == [TYPED, TYPED, beyond, beyond]
 

@@ -44,7 +44,8 @@ def test_with_no_table_ever_a_need_becomes_a_type_or_is_refused(plugin):
 @pytest.mark.parametrize(
     ("fields", "bound_by"),
     [
-        ({"reservation": "course", "min_nodes": 2}, None),  # which has no t4
+        ({"reservation": "course", "min_nodes": 2}, "a100|v100"),
+        ({"num_tasks": 99, "min_cpus": 1, "max_nodes": 1}, "[a100|v100]"),  # --overcommit
         ({"req_nodes": "n3"}, None),
         ({"req_nodes": "n3", "min_nodes": 2}, "a100|v100"),
         ({"het_job_offset": 0}, "a100|v100"),
@@ -55,7 +56,7 @@ def test_with_no_table_ever_a_need_becomes_a_type_or_is_refused(plugin):
     ],
     ids=str,
 )
-def test_a_need_binds_a_job_that_takes_no_order(plugin, fields, bound_by):
+def test_a_need_binds_any_form_of_request(plugin, fields, bound_by):
     plugin.add_partition("new", 6)
     assert given(plugin.submit(NEED, **ONE_GPU, **fields)) == bound_by
 
@@ -104,6 +105,7 @@ def test_no_preference_leads_a_job_outside_its_needs(plugin, fields, prefer):
         ("types=a100", {"exc_nodes": "n[1-2]"}, "types= leaves out v100"),
         ("types=a100", {"req_nodes": "n[1,5]"}, "no nodes that can hold"),
         ("types=a100", {"tres_per_node": "gres/gpu:3"}, "no nodes that can hold"),
+        ("types=t4", {"reservation": "course"}, "no nodes that can hold"),
         ("types=a100", {"min_nodes": 3}, "no nodes that can hold"),
         ("gpu-mem=30G", {"features": "(ib|t4)", "min_nodes": 3}, "too large for any one"),
     ],

@@ -135,7 +135,7 @@ def test_with_no_controller_at_work_a_job_that_fits_only_some_types_leaves_them_
     login.publish(MIXED, expires_s=0)
     script = login.script(f"{LLAMA} -G8 --fp-strategies fsdp -- x.py")
     assert options(script)["gres"] == "gpu:8"
-    assert "#FAIRPACK types=h100,a100 " in script
+    assert "#FAIRPACK types=h100 " in script
 
 
 @pytest.mark.parametrize(

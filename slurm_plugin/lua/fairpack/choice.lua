@@ -186,9 +186,9 @@ local function for_untyped(case)
     if problem then
         return nil, problem
     end
-    local is_unsure = partitions.have_untyped_gpus(case.places) or not case.places[1].is_known
+    local is_unsure = partitions.have_untyped_gpus(case.places) or case.places.has_unknown
     local is_needed = reasons[1] or is_unsure and needs.are_stated(case.stated)
-    local is_limited = case.places[1].is_known and words.first(allowed, function(gpu_type)
+    local is_limited = case.places.are_known and words.first(allowed, function(gpu_type)
         return case.bounds[gpu_type]
     end)
     case.takes_list = takes_list(case, present)
@@ -199,7 +199,8 @@ local function for_untyped(case)
     if steering then
         steering = with_order(case, steering, allowed, has_order)
         steering.present = present
-        limits.count(job, steering.gpu_type and { steering.gpu_type } or steering.types or allowed, case.places, case.cluster)
+        local reached = steering.gpu_type and { steering.gpu_type } or steering.types or allowed
+        limits.count(job, reached, case.places, case.cluster)
     end
     return steering, problem
 end

@@ -97,7 +97,8 @@ local function owners_gres(case, cluster)
     for field, value in pairs(edits) do
         fields[field] = value
     end
-    local whole = cluster and cluster.steers and cluster.packs and shards.as_whole_gpu(edits) and shards.as_whole_gpu(fields)
+    local packs = cluster and cluster.steers and cluster.packs
+    local whole = packs and shards.as_whole_gpu(edits) and shards.as_whole_gpu(fields)
     if whole then
         slurm.log_user("%s", "fairpack: " .. shards.REPLACED)
     end
@@ -111,7 +112,8 @@ local function owners_job(case, gpus)
         constraint = select(2, steering.is_own_list(note, sent.features))
     end
     local prefer = sent.prefer or words.unquote(note.asked_prefer or "")
-    local job = request.of_edit(setmetatable({ features = constraint or "", prefer = prefer }, { __index = sent }), case.job_rec, gpus)
+    local edited = setmetatable({ features = constraint or "", prefer = prefer }, { __index = sent })
+    local job = request.of_edit(edited, case.job_rec, gpus)
     -- Only the job's first order is known to go against no --prefer or --nodelist.
     job.has_order = has_list and (tonumber(note.preferred or "") or 0) > 0
     job.takes_order = job.takes_order and job.has_order
@@ -140,7 +142,8 @@ local function write_gres(case, fields, chosen, gpus)
     local gpu_type = chosen.gpu_type or gpus.type
     local is_noted = gpu_type and words.quote(gpu_type) == note_in_force(case).gave_type
     local is_marked = gpu_type and is_noted ~= (chosen.gpu_type ~= nil)
-    for field, value in pairs((gpu_type or not gpus.types[1]) and gres.retyped(fields, gpu_type, is_marked) or fields) do
+    local has_several_types = not gpu_type and gpus.types[1]
+    for field, value in pairs(has_several_types and fields or gres.retyped(fields, gpu_type, is_marked)) do
         case.changes[field] = value ~= (case.sent[field] or case.job_rec[field]) and value or nil
     end
 end

@@ -21,19 +21,19 @@ local function matches(job, field, shape)
 end
 
 -- How many nodes of the shape its lists of nodes and its other GRES leave it, and how many of those it requires.
-local function open_nodes(job, shape)
+local function open_nodes(job, shape, reserved)
     for name, amount in pairs(job.other_gres) do
         if shape.hostlist and (shape.other_gres[name] or 0) < amount then
             return 0, 0
         end
     end
-    if not (shape.hostlist and (job.excluded or job.only or job.required)) then
+    if not (shape.hostlist and (job.excluded or job.only or job.required or reserved)) then
         return shape.nodes, 0
     end
     shape.hosts = shape.hosts or hosts.expanded(shape.hostlist) or {}
     local excluded, only, required, open, held = job.excluded or {}, job.only, job.required or {}, 0, 0
     for _, name in ipairs(shape.hosts) do
-        if not excluded[name] and (not only or only[name]) then
+        if not excluded[name] and (not only or only[name]) and (not reserved or reserved[name]) then
             open, held = open + 1, held + (required[name] and 1 or 0)
         end
     end
@@ -54,11 +54,13 @@ function fit.is_preferred(job, gpu_type, place)
     return false
 end
 
--- Whether Slurm might give it a node of this type. A count in its constraint binds only some of its nodes.
+-- Whether Slurm might give it a node of this type. A count in its constraint binds only some of its nodes,
+-- and a reservation's nodes may be replaced.
 function fit.may_reach(job, gpu_type, place)
     local shapes = place.partition.shapes[gpu_type]
     for _, shape in ipairs(shapes or {}) do
-        if (not job.constraint or has_count(job) or matches(job, "constraint", shape)) and open_nodes(job, shape) > 0 then
+        local is_match = not job.constraint or has_count(job) or matches(job, "constraint", shape)
+        if is_match and open_nodes(job, shape) > 0 then
             return true
         end
     end
@@ -72,7 +74,7 @@ local function pools_of(job, types, place, test)
     for _, gpu_type in ipairs(types) do
         for _, shape in ipairs(place.partition.shapes[gpu_type] or {}) do
             if test(shape) and (not job.constraint or matches(job, "constraint", shape)) then
-                local open, held = open_nodes(job, shape)
+                local open, held = open_nodes(job, shape, job.reserved)
                 pools[#pools + 1] = open > 0 and { shape = shape, nodes = open } or nil
                 required = required + (shape.hostlist and held or math.huge)
             end
@@ -142,10 +144,13 @@ end
 
 -- Every doubt counts against it. `nodes` is "free", "usable", or "any" to include those that are drained.
 function fit.is_certain(job, types, place, nodes)
-    local pools = pools_of(job, types, place, function(shape)
-        return (shape.is_usable or nodes == "any") and has_sockets(shape, job)
-    end)
     local fewest, most = node_range(job, place.live)
+    local least_gpus, least_cpus = load_per_node(job, max(1, most), place.partition)
+    local pools = pools_of(job, types, place, function(shape)
+        return (shape.is_usable or nodes == "any")
+            and has_sockets(shape, job)
+            and holds(shape, job, place, least_gpus, least_cpus)
+    end)
     for spread = fewest, pools[1] and most or 0 do
         local gpus, cpus = load_per_node(job, spread, place.partition)
         local found = 0
@@ -186,7 +191,7 @@ function fit.is_possible(job, types, place)
     for _, pool in ipairs(pools) do
         nodes = nodes + pool.nodes
     end
-    local cpus = max((job.tasks or 1) * (job.cpus_per_task or 1), job.total_gpus * (job.cpus_per_gpu or 0))
+    local cpus = max(job.cpus or 1, job.total_gpus * (job.cpus_per_gpu or 0))
     local mib = max(cpus * (job.mib_per_cpu or 0), job.total_gpus * (job.mib_per_gpu or 0))
     local most = job.gpus_per_task and not job.max_nodes and math.huge or job.most_nodes
     return nodes >= job.min_nodes

@@ -125,7 +125,8 @@ local function is_spared_shares(job, places, cluster, book)
     local is_common = words.first(places, function(place)
         return not book.outside_partitions[place.name]
     end)
-    return not is_common or book.outside_qos[job.qos[1]] or job.is_cron or partitions.deny_on_limit(job, places, cluster)
+    local is_outside = not is_common or book.outside_qos[job.qos[1]]
+    return is_outside or job.is_cron or partitions.deny_on_limit(job, places, cluster)
 end
 
 function limits.are_any(cluster)

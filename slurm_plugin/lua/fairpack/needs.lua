@@ -87,8 +87,8 @@ function needs.respell(stated, cluster)
     end
     stated.speeds, stated.profile = speeds, profile and profile.name or stated.profile
     if unknown then
-        local known = table.concat(cluster.type_names, ", ")
-        return ("#FAIRPACK names %s, which is not a GPU type of this cluster. Its types are: %s."):format(unknown, known)
+        local message = "#FAIRPACK names %s, which is not a GPU type of this cluster. Its types are: %s."
+        return message:format(unknown, table.concat(cluster.type_names, ", "))
     end
 end
 

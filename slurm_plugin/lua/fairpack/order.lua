@@ -81,7 +81,7 @@ end
 
 -- Not where Slurm could have given it GPUs that the list would leave out.
 function order.suits(job, places)
-    return job.takes_order and not job.is_exempt and not words.first(places, function(place)
+    return job.takes_order and not (job.is_exempt or places.has_unknown) and not words.first(places, function(place)
         return place.has_changed
     end)
 end

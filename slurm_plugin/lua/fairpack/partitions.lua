@@ -27,17 +27,21 @@ local function unknown(cluster)
     return { types = cluster.type_names, shapes = {}, powered_down_types = {} }
 end
 
+-- Those that the table has, or else the first that it lacks. `has_unknown` says that it lacks any.
 function partitions.of(job, cluster, part_list)
-    local places = {}
-    for index, name in ipairs(partitions.names(job.partitions, part_list)) do
-        local partition, live = cluster.partitions[name], part_list[name]
+    local names = partitions.names(job.partitions, part_list)
+    local known = words.filtered(names, function(name)
+        return cluster.partitions[name]
+    end)
+    local places = { has_unknown = #known < #names, are_known = known[1] ~= nil }
+    for index, name in ipairs(known[1] and known or { names[1] }) do
+        local partition = known[1] and cluster.partitions[name] or unknown(cluster)
         places[index] = {
             name = name,
-            partition = partition or unknown(cluster),
-            live = live,
-            is_known = partition ~= nil,
-            has_changed = not partition or partition.nodes ~= live.total_nodes,
-            has_type = words.set(partition and partition.types or cluster.type_names),
+            partition = partition,
+            live = part_list[name],
+            has_changed = partition.nodes ~= part_list[name].total_nodes,
+            has_type = words.set(partition.types),
         }
     end
     return places

@@ -4,6 +4,8 @@ local gres = require("fairpack.gres")
 local hosts = require("fairpack.hosts")
 local words = require("fairpack.words")
 
+local FLEX = 2 ^ 25 -- the flag of a reservation whose jobs may use other nodes too
+
 local request = {}
 
 local function count(value)
@@ -72,12 +74,12 @@ local function add_hosts(job, get)
     local listed, reservation = hosts.expanded(get("req_nodes")), text(get("reservation"))
     local reserved = reservation and slurm.reservations[reservation]
     job.excluded = host_set(get("exc_nodes"))
-    job.only = reserved and host_set(reserved.node_list)
+    job.reserved = reserved and math.floor(reserved.flags / FLEX) % 2 == 0 and host_set(reserved.node_list)
     if listed then
         job.required = #listed <= (job.max_nodes or #listed) and words.set(listed) or nil
         job.required_nodes = job.required and #listed
         job.min_nodes = math.max(job.min_nodes, job.required_nodes or 1)
-        job.only = job.most_nodes <= #listed and words.set(listed) or job.only
+        job.only = job.most_nodes <= #listed and words.set(listed)
         add_totals(job)
     end
 end

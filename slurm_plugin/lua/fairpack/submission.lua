@@ -58,9 +58,7 @@ local function with_whole_gpu(fields, job_desc, script, part_list, cluster)
     end
     local job = request.of_submission(job_desc, gres.parse(whole))
     local places, was_per_task = partitions.of(job, cluster, part_list), whole.tres_per_task ~= fields.tres_per_task
-    local is_unmanaged = words.first(places, function(place)
-        return not place.is_known or place.partition.has_untyped_gpus
-    end)
+    local is_unmanaged = places.has_unknown or partitions.have_untyped_gpus(places)
     if is_unmanaged or partitions.deny_on_limit(job, places, cluster) or was_per_task and not script then
         return fields
     elseif was_per_task then
@@ -73,8 +71,8 @@ end
 
 -- A job that could start at once would do so before any cycle had seen it.
 local function awaits_a_place(job_desc, script, job, stated, cluster)
-    local minds_spreading = job.gpus_may_span and (stated.spread_cost or -1) >= (cluster.defers_spread_cost or math.huge)
-    return (minds_spreading and job.total_gpus > 0 or stated.load and cluster.defers_loads)
+    local minds_spreading = (stated.spread_cost or -1) >= (cluster.defers_spread_cost or math.huge)
+    return (minds_spreading and job.gpus_may_span and job.total_gpus > 0 or stated.load and cluster.defers_loads)
         and job.is_ready
         and not (job.is_exempt or job.tasks_per_gpu or request.count(job_desc.req_switch))
         and not script:sub(1, 16384):find("--deadline", 1, true) -- which Lua is not shown
@@ -119,7 +117,8 @@ function submission.steer(job_desc, part_list, cluster)
         fields = with_whole_gpu(fields, job_desc, script, part_list, cluster)
     end
     local gpus = gres.parse(fields)
-    if not (gpus or needs.are_stated(stated) or stated.load and cluster and cluster.steers and cluster.defers_loads) then
+    local has_load = stated.load and cluster and cluster.steers and cluster.defers_loads
+    if not (gpus or has_load or needs.are_stated(stated)) then
         return nil
     end
 

@@ -4,8 +4,10 @@ local words = require("fairpack.words")
 
 local PATTERN = " ?%[fairpack/1([%w_.+%%,:= -]*)%]"
 -- These only describe the request, and are not worth a tag that `release` would have to take off.
-local DESCRIPTIONS = words.set(words.list("partitions,spreads,appends,asked_max_nodes,tasks_per_gpu,ran_on,ran_on_restarts"))
-local DIRECTIVES = words.list("profile,types,speeds,gpu_mem_mib,movable,signal,grace_s,share,strategies,spread_cost,load")
+local DESCRIPTIONS =
+    words.set(words.list("partitions,spreads,appends,asked_max_nodes,tasks_per_gpu,ran_on,ran_on_restarts"))
+local DIRECTIVES =
+    words.list("profile,types,speeds,gpu_mem_mib,movable,signal,grace_s,share,strategies,spread_cost,load")
 
 local tag = {}
 
