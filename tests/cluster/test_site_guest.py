@@ -83,7 +83,7 @@ def test_a_type_with_capital_letters_is_counted_limited_and_released(testbeds):
         ("lab-a", "H100", 4)
     }
 
-    site.cluster.run("sed -i 's/^ordering = true/ordering = false/' /etc/fairpack/fairpack.toml")
+    site.cluster.run("sed -i '/^ordering/d; /^requeues/d' /etc/fairpack/fairpack.toml")
     site.cycle()  # only a limit can now protect lab-b
     assert limits(site.cluster)
     assert site.cycle() == []

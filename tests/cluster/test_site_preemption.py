@@ -3,7 +3,7 @@
 import pytest
 from testbed import wait_until
 
-from tests.cluster.everyday_site import STEEP, TYPES
+from tests.cluster.everyday_site import STEEP
 
 POWER_SAVING = {
     "SuspendProgram": "/bin/true",
@@ -45,15 +45,13 @@ def test_a_scavenger_is_spared_while_gpus_are_idle_whether_or_not_a_cycle_has_se
     assert site.cluster.queue("State", "RestartCnt")[scavenger] == ("RUNNING", "0")
 
 
-def test_a_job_that_has_waited_spares_a_scavenger_that_came_since_the_last_cycle(site, scavenging):
+def test_a_dependent_job_spares_a_scavenger_that_came_since_the_last_cycle(site, scavenging):
     site.switch_on()
-    fastest, *slower = site.occupy(*TYPES)
-    [job] = site.submit("--gres=gpu:4", says=STEEP)
+    earlier = site.occupy("t4")
+    [job] = site.submit(f"--gres=gpu:4 --dependency=afterany:{earlier[0]}", says=STEEP)
     site.cycle(2)
-    site.cluster.run(f"scontrol hold {job}")
-    site.cancel([fastest, *slower])
     [scavenger] = site.occupy("a100", options=scavenging)
-    site.cluster.run(f"scontrol release {job}")
+    site.cancel(earlier)
     assert "a100" not in site.await_running([job])
     assert site.cluster.queue("State", "RestartCnt")[scavenger] == ("RUNNING", "0")
 
