@@ -210,8 +210,16 @@ class SlurmCluster:
         return read_layout(reader, self._known_config(), with_cpu_nodes=self._settings.enable.credits)
 
     def _read_accounting(self) -> Accounting:
-        cluster_name, spellings = self._known_config()["ClusterName"], self._known_layout().spellings
+        cluster_name, spellings = self._known_config()["ClusterName"], self._spellings()
         return read_accounting(self._runner, self._settings, cluster_name, spellings)
+
+    def _spellings(self) -> Mapping[str, str]:
+        """Limits must be lifted even while a node cannot be understood, if only by lower-case names."""
+        self._require_release()
+        try:
+            return self._known_layout().spellings
+        except (KeyError, ValueError, TypeError):
+            return {}
 
 
 @contextmanager

@@ -47,7 +47,8 @@ def send_edits(
     undos = []
     for job, _, update, undo in edits if refusals else ():
         if update and (refused := [job_id for job_id in update.job_ids if job_id in refusals]):
-            problems[job.id] = f"Slurm refused to update job {refused[0]}: {refusals[refused[0]]}"
+            if job.id in refusals:
+                problems[job.id] = f"Slurm refused to update job {job.id}: {refusals[job.id]}"
             tasks = parse_tasks(",".join(job_id.partition("_")[2] for job_id in refused))
             undos += [undo._replace(tasks=tasks)] if undo else []
     send_updates(runner, undos, calls_per_s)
@@ -55,12 +56,12 @@ def send_edits(
 
 
 def edit(job: Job, new: Steering) -> Edit:
-    """A job that has started gets only the time limit and the SiteFactor, and keeps the rest in its tag."""
+    """Slurm lets no request of a started job change, so its tag goes on describing the one that it has."""
     old = job.steering
     if job.has_fixed_priority and new.site_factor:
         new = new._replace(site_factor=old.site_factor)
     tag, undo = _with_limit_and_factor(job, new), {}
-    fields, tag = _write_request(job, new, tag) if job.state is State.PENDING else ({}, tag)
+    fields, tag = (_write_request if job.state is State.PENDING else _write_partner)(job, new, tag)
     if new.time_limit_s != old.time_limit_s:
         fields["TimeLimit"], undo["TimeLimit"] = map(format_limit, (new.time_limit_s, old.time_limit_s))
     if new.site_factor != old.site_factor:
@@ -100,6 +101,14 @@ def _with_limit_and_factor(job: Job, new: Steering) -> Tag:
         gave_limit_s=gave_limit_s if is_raised else None,
         site_factor=new.site_factor,
     )
+
+
+def _write_partner(job: Job, new: Steering, tag: Tag) -> tuple[Fields, Tag]:
+    """Only the tag names it, so it can change while the job runs."""
+    old = job.steering
+    if old.seat and new.seat and old.seat != new.seat and old.seat.shards == new.seat.shards:
+        return write_gres(job, old._replace(seat=new.seat), tag)
+    return {}, tag
 
 
 def _write_request(job: Job, new: Steering, tag: Tag) -> tuple[Fields, Tag]:

@@ -34,6 +34,10 @@ class Remote(SlurmCluster):
     def jobs(self):
         return {job.id: job for job in self.read().jobs}
 
+    def extra(self, job_id):
+        """As Slurm has it, with surrogates for bytes that are not UTF-8."""
+        return next(iter(self._commands.job_details([job_id]).values()))["extra"]
+
     def await_job(self, job_id, condition):
         return wait_until(
             lambda: condition(job := self.job(job_id)) and job, what=f"a change in job {job_id}"

@@ -50,3 +50,19 @@ def test_a_value_that_is_cut_or_of_an_unknown_shape_stops_the_read(slurm, sed_sc
     garble(slurm, "scontrol", sed_script)
     with pytest.raises(ClusterError, match=cause):
         slurm.read()
+    assert slurm.read_limits() == {}
+
+
+def test_one_job_or_reservation_that_cannot_be_read_loses_only_itself(cluster, slurm):
+    odd, plain = cluster.submit("--hold -G1 -t 7"), cluster.submit("--hold -G1")
+    cluster.run("scontrol create reservation=later start=now+2hours duration=60 nodes=n[3-4] user=root")
+    garble(slurm, "squeue", "s|~7:00~|~soon~|")
+    garble(slurm, "scontrol", 's|("node_list": *")n.3-4.|\\1n[4-3]|')
+    snapshot = slurm.read()
+    assert [job.id for job in snapshot.jobs] == [plain]
+    assert snapshot.unread == (
+        f"In job {odd}, 'soon' is not a time limit.",
+        "In the reservation later, 4-3 is not a range of nodes.",
+    )
+    with pytest.raises(ClusterError, match="not a time limit"):
+        slurm.read_jobs([odd])

@@ -15,8 +15,8 @@ from tests.cluster.controller_site import SWITCHES, limits
 
 pytestmark = pytest.mark.skipif(Recipe().suite != "bookworm", reason="It needs an old Slurm.")
 
-FIELDS = ("State", "tres-per-node", "TimeLimit", "RestartCnt", "admin_comment")
-REFUSAL = "changes nothing on Slurm 22.05. It needs 24.11 or newer"
+FIELDS = ("State", "tres-per-node", "TimeLimit", "RestartCnt", "Feature", "admin_comment")
+REFUSAL = "changes nothing on Slurm 22.05. It needs 23.11 or newer"
 
 
 def test_every_write_is_refused_with_the_reason_and_nothing_changes(cluster, slurm, tmp_path):

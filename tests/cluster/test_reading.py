@@ -97,7 +97,7 @@ def test_the_owners_words_narrow_the_nodes(cluster, slurm):
         "-G1": None,
         "-G1 -C 'a100|t4' -x n[1,5]": {"n2", "n6"},
         "-G1 -C '[v100|t4]'": {"n3", "n4", "n5", "n6"},
-        "-G2 --qos=normal": {"n3", "n4", "n5", "n6"},
+        "-G2 --qos=normal": None,  # a limit is no word of the owner's: it is among the site's limits
     }
     ids = {form: cluster.submit(f"--hold {form}") for form in expected}
     pinned, counted = cluster.submit("--hold -G1 -w n3"), cluster.submit("--hold -G2 -N2 -C '[a100*1&t4*1]'")

@@ -31,7 +31,7 @@ def slurm(cluster, tmp_path):
 
 
 def request_of(cluster, job_id):
-    return cluster.show(job_id, REQUEST).replace("N/A", "")
+    return cluster.show(job_id, REQUEST).replace("N/A", "").replace("(null)", "")
 
 
 def running(job):
@@ -64,6 +64,7 @@ def test_every_form_of_request_takes_a_seat_gives_it_back_and_runs_its_steps(clu
         seated = slurm.change(job.id, **new._asdict())
         assert (seated.steering, seated.request, seated.exemption) == (new, job.request, None), form
         assert seated.directives.share
+        assert cluster.show(job.id, "admin_comment") == "[fairpack/1 strategy=lean+x]"
         assert slurm.change(job.id, **job.steering._asdict()).steering == job.steering
         assert request_of(cluster, job.id) == before, form
         jobs.append(slurm.change(job.id, **new._asdict()))
@@ -137,7 +138,7 @@ def test_a_packed_job_that_restarts_before_any_cycle_gets_a_whole_gpu(cluster, s
     )
     cluster.run(f"scontrol requeue {job.id}; scontrol update job {job.id} StartTime=now+3", "user-a")
     job = slurm.await_job(job.id, lambda job: job.restarts and running(job))
-    assert (job.steering.seat, job.steering.gpu_type, job.holdings[0].shards) == (None, "a100", 0)
+    assert (job.steering.seat, job.steering.gpu_type, job.holdings[0].shards) == (None, None, 0)
     assert slurm.read().nodes[1].free_shards == (0, 16, 16, 16)
     wait_until(lambda: "ran" in cluster.run("ls", "user-a").stdout.split(), what="its step")
 
@@ -167,7 +168,7 @@ def test_a_user_who_asks_for_shards_gets_a_whole_gpu_and_is_told(cluster, slurm)
 
     edited = cluster.submit("--hold --gres=gpu:1")
     cluster.run(f"scontrol update job {edited} Gres=shard:4", "user-a")
-    assert cluster.show(edited, "tres-per-node") == "gres/gpu:a100:1"
+    assert cluster.show(edited, "tres-per-node") == "gres/gpu:1"
 
     slipped = cluster.submit("--gres=shard:1", "srun --gres=shard:1 sleep 600")
     job = slurm.await_job(slipped, running)

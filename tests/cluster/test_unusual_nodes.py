@@ -31,16 +31,18 @@ def test_each_type_on_a_node_is_a_pool_and_a_shard_takes_its_card(cluster, slurm
     assert snapshot.gpu_types[SLICE].is_slice
 
 
-def test_slices_are_opt_in_and_a_job_that_may_use_untyped_gpus_stays_untyped(cluster, slurm):
+def test_only_types_with_nodes_of_their_own_are_listed_and_untyped_gpus_exempt_a_job(cluster, slurm):
+    def submit(options):
+        return slurm.job(cluster.submit(f"--hold {options}"))
+
+    features = {name: kind.feature for name, kind in slurm.read().gpu_types.items()}
+    assert features == {"v100": None, "t4": None, SLICE: SLICE}
+    assert slurm.read_site().types_without_feature == ("t4", "v100")
+    assert [submit(f"-p {name} -G1").request.takes_type_list for name in ("typed", "mig")] == [False, True]
     slurm.publish()
-
-    def submit(options, script="true"):
-        return slurm.job(cluster.submit(f"--hold {options}", script))
-
-    assert submit("-p typed -G1").steering.gpu_type == "v100"
-    assert submit("-p typed --gres=gpu:4").steering.gpu_type is None
-    assert submit("-p typed -G1", f"#FAIRPACK types={SLICE}\ntrue").steering.gpu_type == SLICE
-    assert submit("-p mig -G1").steering.gpu_type == SLICE
+    needy = slurm.job(cluster.submit("--hold -p typed -G1", f"#FAIRPACK types={SLICE}\ntrue"))
+    assert (needy.needed_types, needy.unsteered.gpu_type) == ((SLICE,), SLICE)
+    assert needy.steering == needy.unsteered
     anywhere = submit("-G1")
     assert (anywhere.steering.gpu_type, anywhere.exemption) == (None, Exemption.UNTYPED_NODES)
     assert submit("--gres=gpu:v100:1,gpu:t4:2").typed_gpus == (("v100", 1), ("t4", 2))

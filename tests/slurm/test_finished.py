@@ -1,14 +1,19 @@
 import pytest
 
-from slurm_plugin.slurm.finished import Row, parse_finished
+from slurm_plugin.slurm import finished
+from slurm_plugin.slurm.finished import Row
 
 JOB = Row(
     *("7_1", "lab-a", "ann", "COMPLETED", "0", "500", "cpu=4,gres/gpu:t4=1,gres/gpu=1,node=1", "", "", ""),
-    *("/home/ann", "bert-seed1", "sbatch --array=1-9 job.sh"),
+    *("", "/home/ann", "bert-seed1", "sbatch --array=1-9 job.sh"),
 )
 STEP = JOB._replace(
     id="7_1.batch", user="", most_use="cpu=00:01:00,gres/gpumem=9000M", mean_use="gres/gpuutil=71,mem=5K"
 )
+
+
+def parse_finished(rows):
+    return finished.parse_finished(rows, {"h100": "H100"})
 
 
 @pytest.mark.parametrize("memory", ["9000M", "9216000K", "9437184000"])
@@ -53,3 +58,14 @@ def test_jobs_compare_within_an_array_or_a_submit_line():
 )
 def test_a_run_time_that_is_not_the_whole_work_on_one_type_is_left_out(change):
     assert not list(parse_finished([JOB._replace(**change)]))
+
+
+def test_a_type_is_spelt_as_on_its_nodes_and_a_damaged_record_loses_only_itself():
+    rows = [JOB._replace(elapsed_s="?"), JOB._replace(id="8", tres="gres/gpu:h100=1,gres/gpu=1")]
+    assert [(sample.job, sample.gpu_type) for _, sample in parse_finished(rows)] == [("8", "H100")]
+
+
+@pytest.mark.parametrize("field", ["extra", "admin_comment"])
+def test_the_profile_is_read_from_either_field(field):
+    ((key, _),) = parse_finished([JOB._replace(**{field: "text [fairpack/1 profile=bert]"})])
+    assert key[-1] == "bert"

@@ -112,6 +112,11 @@ def test_a_hostlist_larger_than_any_cluster_is_refused(text):
         parse_hostlist(text)
 
 
+def test_a_range_may_outgrow_its_padding():
+    assert parse_hostlist("gpu[01-112]") == tuple(f"gpu{number:02}" for number in range(1, 113))
+    assert parse_hostlist("gpu[08-103]")[::95] == ("gpu08", "gpu103")
+
+
 def test_a_hostlist_may_have_two_dimensions():
     assert parse_hostlist("r[1-2]n[08-09]") == ("r1n08", "r1n09", "r2n08", "r2n09")
 

@@ -1,4 +1,4 @@
-"""The tag in AdminComment, and the published table."""
+"""The tag, and the published table."""
 
 import pytest
 from hypothesis import given
@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 
 from slurm_plugin.model.cluster import GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.errors import FairpackError
-from slurm_plugin.model.job import Directives, Strategy
+from slurm_plugin.model.job import Directives, Native, Strategy
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.model.table import Shape, Table
 from slurm_plugin.slurm.publishing import table_of
 from slurm_plugin.slurm.tag import Tag, read_tag, with_tag
+from slurm_plugin.slurm.tag_fields import has_old_tag, tag_of, tagged
 
 names = st.text(min_size=1, max_size=8)
 counts = st.integers(0, 10**7)
@@ -28,7 +29,17 @@ directives = st.builds(
 )
 tags = st.builds(
     Tag,
+    **dict.fromkeys(
+        [
+            key
+            for key, kind in Tag.__annotations__.items()
+            if kind in (int, int | None) and key not in ("site_factor", "asked_limit_s")
+        ],
+        counts,
+    ),
     gave_type=st.none() | names,
+    gave_types=lists,
+    asked_constraint=st.text(max_size=8),
     asked_limit_s=st.none() | counts,
     site_factor=st.integers(-(2**31), 2**31),
     partitions=lists,
@@ -52,6 +63,21 @@ def test_damaged_words_and_other_versions_of_the_tag_are_skipped():
         "[fairpack/1 site_factor=x speeds=a:nan only_nodes=n%5B asked_gpu=X:y future=1 gave_type=t4]"
     ) == Tag(gave_type="t4")
     assert read_tag("[fairpack/2 gave_type=t4]") == Tag()
+
+
+def test_numbers_out_of_bounds_and_more_than_one_gpu_behind_a_seat_are_skipped():
+    words = f"grace_s=-1 site_factor={10**30} speeds=a:1e300 asked_gpu=TresPerNode:gres%2Fgpu%3A8"
+    assert read_tag(f"[fairpack/1 {words}]") == Tag()
+
+
+def test_taking_a_tag_out_joins_no_other():
+    assert with_tag("[fairpack/1 site_[fairpack/1]factor=9]", Tag()) == ""
+
+
+def test_an_empty_tag_in_extra_hides_an_old_one_until_both_are_taken_off():
+    native = Native(extra="mine [fairpack/1]", admin_comment="site [fairpack/1 gave_type=t4]")
+    assert (tag_of(native), has_old_tag(native)) == (Tag(), True)
+    assert tagged(native, Tag()) == Native(extra="mine", admin_comment="site")
 
 
 def table(name="gpu", feature="ib"):
