@@ -56,6 +56,10 @@ class Preemption:
         return self._is_common[claim]
 
     @cached_property
+    def is_all_common(self) -> bool:
+        return not (self.scavenger_qos or self.outside_partitions)
+
+    @cached_property
     def scavenger_qos(self) -> frozenset[str]:
         """A default QoS is the ordinary one, even if an urgent one may preempt it."""
         every = self._snapshot.qos.values() if self._snapshot.preempt_type == "qos" else ()

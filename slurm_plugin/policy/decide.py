@@ -38,7 +38,7 @@ def decide(snapshot: Snapshot, memory: Memory, settings: Settings) -> Plan:
         schedule.memory,
         entitlement=schedule.grants.entitlement,
         shortfalls_gpus=shortfalls(schedule.grants, schedule.received, backlogged),
-        watched=schedule.demand.run_times.watches(c.job for c in schedule.demand.running),
+        watched=schedule.demand.run_times.watched,
         promised={} if deferred else promises(schedule),
     )
     quiet_until_s = snapshot.now_s if schedule.placements or deferred else _next_timer_s(schedule)

@@ -58,7 +58,7 @@ class Demand:
         return Candidate(job, menu, movable, self.run_times.forecast_s(job, menu))
 
     def is_common(self, job: Job) -> bool:
-        return self.preemption.is_common(Claim.of(job))
+        return self.preemption.is_all_common or self.preemption.is_common(Claim.of(job))
 
     def may_reorder(self, job: Job) -> bool:
         return not job.has_fixed_priority and self.is_common(job)

@@ -1,7 +1,7 @@
 """The least SiteFactors that make Slurm try jobs in the schedule's order, within the site's own."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from slurm_plugin.model.job import Job
 from slurm_plugin.policy.schedule import Schedule, Step, Turn
@@ -24,7 +24,7 @@ def site_factors(schedule: Schedule) -> dict[str, int]:
     for turn in _in_order(schedule):
         job = turn.candidate.job
         if job.holdings:
-            factors[job.id] = _after_requeue(schedule, turn)
+            factors[job.id] = _after_requeue(schedule, turn, peers)
         elif not schedule.bands[job.id].only_job_id:
             wanted[schedule.bands[job.id]].append(turn)
     positions = schedule.order.positions
@@ -46,15 +46,16 @@ def _in_order(schedule: Schedule) -> list[Turn]:
     )
 
 
-def _after_requeue(schedule: Schedule, turn: Turn) -> int:
-    """Its priority in the queue cannot be known yet, so it goes first or last until the next cycle."""
+def _after_requeue(schedule: Schedule, turn: Turn, peers: Mapping[Band, Sequence[Job]]) -> int:
+    """Its priority in the queue can only be estimated, so it goes first in its band or last of all."""
     job, heir = turn.candidate.job, schedule.turns.get(turn.heir.job.id) if turn.heir else None
     if turn.step is Step.YIELD or (heir and not turn.seat and heir.option.gpu_type == turn.option.gpu_type):
         return LAST
-    rivals = (
-        c.job for c in schedule.demand.waiting if schedule.order.rank(c.job) <= schedule.order.rank(job)
-    )
-    return min(max(map(own_priority, rivals), default=-MOST_LIFT) + MOST_LIFT, MAX_SITE_FACTOR)
+    band = schedule.order.band(job)
+    if not peers.get(band):
+        return 0
+    first = min(max(map(own_priority, peers[band])) + MOST_LIFT, band.ceiling - 1, MAX_SITE_FACTOR)
+    return max(int(first) - schedule.order.position(job)[0], 0)
 
 
 def _allowed(schedule: Schedule, turns: Sequence[Turn], first_to_last: Sequence[Job]) -> Iterator[Job]:
@@ -75,10 +76,13 @@ def _allowed(schedule: Schedule, turns: Sequence[Turn], first_to_last: Sequence[
 
 def _may_pass(turn: Turn, other: Job, other_is_gathering: bool) -> bool:
     job = turn.candidate.job
-    if other.account == job.account and other.fair_share > job.fair_share:
-        return turn.step is Step.START  # The schedule has offered these GPUs to the lighter user first.
-    # Backfill would keep idle GPUs for a larger job that stock Slurm gives to the smaller one.
-    return turn.step is Step.START or (other.request.gpus >= job.request.gpus and not other_is_gathering)
+    if turn.step is Step.START:  # The schedule has offered its GPUs to all who come before it.
+        return True
+    if other_is_gathering or (other.account == job.account and other.fair_share > job.fair_share):
+        return False
+    # Backfill would keep idle GPUs for it, on which stock Slurm starts a job of another shape.
+    own, others = job.request, other.request
+    return own.nodes <= others.nodes and own.gpus / own.nodes <= others.gpus / others.nodes
 
 
 def lift(line: Sequence[Job], band: Sequence[Job], ceiling: float) -> dict[str, int]:

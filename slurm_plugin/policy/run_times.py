@@ -6,7 +6,6 @@ own, or a job could state speeds that make it look short.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
 from slurm_plugin.model.cluster import Snapshot
@@ -26,9 +25,14 @@ LONGEST_NAME = 64
 class RunTimes:
     def __init__(self, snapshot: Snapshot, memory: Memory) -> None:
         self._tallies, self._speeds = memory.tallies, typical_speeds(snapshot.gpu_types)
+        self.watched = {
+            job.id: self._watch(job, job.start_s)
+            for job in snapshot.jobs
+            if job.start_s is not None and job.holdings and job.request.gpus
+        }
         # Running jobs add their time but no ending. Ended jobs alone would mislead: the short ones end first.
         self._running: dict[str, float] = defaultdict(float)
-        for _, watch in sorted(memory.watched.items()):
+        for _, watch in sorted(self.watched.items()):
             used = _used(watch, memory.round_s or 0.0)
             for group in (watch.account, *watch.groups):
                 self._running[group] += used
@@ -46,17 +50,9 @@ class RunTimes:
         """Whether a job of the same user, name and time limit has been seen to end."""
         return self._tallies.get(_groups(job)[-1], Tally(0, 0)).ended > 0
 
-    def watches(self, running: Iterable[Job]) -> dict[str, Watch]:
-        return {
-            job.id: Watch(
-                job.account,
-                job.start_s,
-                self._speeds.get(job.holdings[0].gpu_type, 1.0) / _limit_s(job),
-                _groups(job),
-            )
-            for job in running
-            if job.start_s is not None and job.holdings
-        }
+    def _watch(self, job: Job, start_s: float) -> Watch:
+        use_per_s = self._speeds.get(job.holdings[0].gpu_type, 1.0) / _limit_s(job)
+        return Watch(job.account, start_s, use_per_s, _groups(job))
 
     def _habit(self, job: Job) -> float:
         habit = TYPICAL_USE

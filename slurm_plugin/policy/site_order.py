@@ -43,6 +43,7 @@ class Band(NamedTuple):
 class SiteOrder:
     def __init__(self, snapshot: Snapshot, reorderable: Sequence[Job], fixed: Sequence[Job]) -> None:
         self._snapshot, self._fixed_ids = snapshot, {job.id for job in fixed}
+        self._reorderable = reorderable
         self._ranks: dict[tuple[object, ...], Rank] = {}
         self.positions = {job.id: own_position(job) for job in (*reorderable, *fixed)}
         self._by_rank: dict[Rank, list[Position]] = defaultdict(list)
@@ -60,9 +61,20 @@ class SiteOrder:
     def rank(self, job: Job) -> Rank:
         return self._rank(job.request.partitions, job.qos, job.nice)
 
+    def position(self, job: Job) -> Position:
+        """For a running job, as after a requeue: it would be its user's newest, with no age."""
+        if job.id in self.positions:
+            return self.positions[job.id]
+        rank = self.rank(job)
+        alike = (
+            own_priority(other)
+            for other in self._reorderable
+            if (other.user, other.account) == (job.user, job.account) and self.rank(other) == rank
+        )
+        return min(alike, default=own_priority(job)), -math.inf, 0, 0
+
     def band(self, job: Job) -> Band:
-        """For a running job, the one that it would be requeued into."""
-        rank, position = self.rank(job), self.positions.get(job.id) or own_position(job)
+        rank, position = self.rank(job), self.position(job)
         if job.id in self._fixed_ids:
             return Band(-rank.tiers[0], _negated(position), rank, job.id)
         boundaries = self._boundaries_of(rank)

@@ -105,6 +105,8 @@ class TypeLists:
 
     def _unsafe_types(self, job: Job, menu: Menu) -> set[str]:
         """Slurm would preempt a job or wake a node on these, before it looked at an idle GPU of the next."""
+        if job.obstacle and self._schedule.snapshot.preempt_type:
+            return set(menu.reach)  # By the time that it can start, a scavenger may have come to any.
         if (key := (menu, Claim.of(job))) not in self._unsafe:
             costly = self._schedule.demand.preemption.contested_nodes(key[1]) | self._schedule.powered_down
             self._unsafe[key] = {u for u, nodes in menu.reach.items() if not nodes.isdisjoint(costly)}
