@@ -41,12 +41,13 @@ def test_a_user_can_ask_why_but_can_write_only_reports(cluster):
     assert "of user-b clutter" in cluster.fairpack("doctor", check=False).stdout
 
 
-def test_an_edit_that_poses_as_the_controllers_does_not_shed_the_type(cluster):
+def test_an_edit_that_poses_as_the_controllers_does_not_shed_the_jobs_needs(cluster):
     steer(cluster)
-    job_id = cluster.submit("--gres=gpu:1 --hold")
-    edit = f"scontrol update job {job_id} AdminComment=x Gres=gpu:4"
-    assert cluster.run(edit, "user-a", check=False).returncode
-    assert cluster.show(job_id, "tres-per-node") == "gres/gpu:a100:1"
+    job_id = cluster.submit("--gres=gpu:1 --hold", "#FAIRPACK types=a100\ntrue")
+    edit = f"scontrol update job {job_id} Features="
+    assert cluster.run(f"{edit} AdminComment=x", "user-a", check=False).returncode
+    cluster.run(f"{edit} Extra='[fairpack/1 movable=1]'", "user-a")
+    assert cluster.show(job_id, "Feature") == "a100"
 
 
 def test_hostile_text_stays_text_through_a_requeue_and_in_all_that_is_shown(cluster):
@@ -56,10 +57,12 @@ def test_hostile_text_stays_text_through_a_requeue_and_in_all_that_is_shown(clus
     cluster.submit("--gres=gpu:a100:4")
     text = shlex.quote(HOSTILE)
     cluster.run(f"mkdir {text}", "user-a")
-    directive = f"#FAIRPACK profile={HOSTILE.replace(chr(10), '')}\n"
+    script = {"SCRIPT": f"#!/bin/sh\n#FAIRPACK profile={HOSTILE.replace(chr(10), '')}\n"}
+    refusal = cluster.run('sbatch -G1 <<< "$SCRIPT"', "user-a", check=False, env=script).stderr
+    assert "profile=$(touch cannot be understood" in refusal
     victim = cluster.submit(
-        f"--gres=gpu:4 --job-name={text} --comment={text} --chdir={text} --output={text}",
-        f'{MOVABLE}{directive}echo "attempt ${{SLURM_RESTART_COUNT:-0}}"; sleep 900',
+        f"--gres=gpu:4 --job-name={text} --comment={text} --extra={text} --chdir={text} --output={text}",
+        f'{MOVABLE}echo "attempt ${{SLURM_RESTART_COUNT:-0}}"; sleep 900',
     )
     cycle_until(cluster, lambda: held_by(cluster, "lab-a") == 24, "a full cluster")
 

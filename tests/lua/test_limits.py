@@ -52,6 +52,12 @@ def test_a_job_is_typed_while_the_limit_has_room_and_is_then_kept_off_the_type(p
     assert four_jobs(plugin, **fields) == [TYPED, TYPED, beyond, beyond]
 
 
+def test_gpus_that_are_reserved_are_free_only_for_the_reservations_jobs(plugin):
+    nodes = tuple(replace(node, unavailable="reserved") if node.name <= "n3" else node for node in NODES)
+    plugin.run_cycle(snapshot_with(limits=TWO, nodes=nodes))
+    assert [given(plugin.submit(**ONE_GPU, reservation=name)) for name in (None, "course")] == [OTHERS, TYPED]
+
+
 def test_a_job_whose_fit_is_in_doubt_is_bound_too(plugin):
     plugin.run_cycle(snapshot_with(limits=TWO))
     assert given(plugin.submit(**ONE_GPU, threads_per_core=1, cpus_per_task=32)) == OTHERS

@@ -75,7 +75,8 @@ end
 local function first_free(case, types)
     local job, taken = case.job, case.cluster.taken_gpus
     return case.cluster.steers and words.first(types, function(gpu_type)
-        return partitions.free_gpus(gpu_type, case.places) - (taken[gpu_type] or 0) >= job.total_gpus * job.array_tasks
+        local free_gpus = partitions.free_gpus(job, gpu_type, case.places) - (taken[gpu_type] or 0)
+        return free_gpus >= job.total_gpus * job.array_tasks
             and has_room(case, gpu_type)
             and holds(case, { gpu_type }, "free")
     end)

@@ -178,7 +178,7 @@ function limits.count(job, types, places, cluster)
     claims[#claims + 1] = claim
     for _, gpu_type in ipairs(types) do
         local taken = cluster.taken_gpus[gpu_type] or 0
-        local more = math.max(0, math.min(gpus, partitions.free_gpus(gpu_type, places) - taken))
+        local more = math.max(0, math.min(gpus, partitions.free_gpus(job, gpu_type, places) - taken))
         cluster.taken_gpus[gpu_type], gpus = taken + more, gpus - more
     end
 end

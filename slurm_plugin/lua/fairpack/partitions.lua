@@ -128,12 +128,12 @@ function partitions.may_hold(job, types, places, cluster)
 end
 
 -- In the one that has most, as the table has them.
-function partitions.free_gpus(gpu_type, places)
+function partitions.free_gpus(job, gpu_type, places)
     local most = 0
     for _, place in ipairs(places) do
         local free = 0
         for _, shape in ipairs(place.partition.shapes[gpu_type] or {}) do
-            for _, gpus in ipairs(shape.free_gpus) do
+            for _, gpus in ipairs((shape.is_usable or job.reserved) and shape.free_gpus or {}) do
                 free = free + gpus
             end
         end

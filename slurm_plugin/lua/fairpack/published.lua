@@ -69,7 +69,7 @@ local function add_shape(partition, values, is_usable)
         is_usable = is_usable,
         features = words.set(names(values.features)),
         features_text = values.features or "",
-        free_gpus = words.list(is_usable and values.free_gpus or "", number),
+        free_gpus = words.list(values.free_gpus, number),
         hostlist = values.hosts and words.unquote(values.hosts),
         other_gres = {},
     }
