@@ -80,15 +80,15 @@ def replay(
     The history comes from sacct, or from SACCT_EXPORT, a file saved with:
 
     \b
-    sacct -a -X -D -P -S now-14days -o JobID,Account,Partition,QOS,State,\\
-    Submit,Eligible,Start,End,Elapsed,Timelimit,NodeList,ReqTRES,AllocTRES,\\
-    AdminComment,Constraints
+    sacct -a -X -D -P -S now-14days -o JobID,JobName,User,Account,Partition,\\
+    QOS,State,Submit,Eligible,Start,End,Elapsed,Timelimit,NodeList,ReqTRES,\\
+    AllocTRES,Extra,AdminComment,Constraints
     """
     from slurm_plugin.report.figures import progress_bar
     from slurm_plugin.report.replay import print_replay, replay_json
     from slurm_plugin.report.replay_page import replay_page
     from slurm_plugin.sim import replay as replaying
-    from slurm_plugin.sim.hardware import hardware_of, load_hardware
+    from slurm_plugin.sim.hardware import live_hardware, load_hardware
     from slurm_plugin.sim.reconstruction import reconstruct
     from slurm_plugin.sim.sacct_export import load_export
     from slurm_plugin.slurm.sacct import read_attempts
@@ -103,16 +103,16 @@ def replay(
     if since_s >= min(until_s or math.inf, time.time()):
         raise FairpackError("--since must be in the past, and before --until.")
     try:
-        hardware = load_hardware(cluster_path) if cluster_path else hardware_of(connect(settings).read())
+        hardware = load_hardware(cluster_path) if cluster_path else live_hardware(connect(settings).read())
     except ClusterError as error:
         raise FairpackError(
             f"{error}\nWithout Slurm, name a snapshot or a cluster.csv with --cluster."
         ) from None
-    attempts = load_export(export) if export else read_attempts(settings, since_s, until_s or time.time())
+    records = load_export(export) if export else read_attempts(settings, since_s, until_s or time.time())
     past = reconstruct(
-        attempts, hardware, settings, since_s=since_s, until_s=until_s or math.inf, any_type=any_type
+        records.attempts, hardware, settings, since_s=since_s, until_s=until_s or math.inf, any_type=any_type
     )
-    result = replaying.replay(past, settings, movable, progress_bar)
+    result = replaying.replay(past, settings, movable, progress_bar, records.unreadable)
     if output_format == "json":
         print_json(replay_json(result))
     else:

@@ -49,8 +49,18 @@ def cautions(replay: Replay) -> list[str]:
     recorded_s, stock_s = (max(replay.figures[p].overall.mean_jct_s, 1) for p in ("recorded", "stock"))
     if max(recorded_s / stock_s, stock_s / recorded_s) > FAR_FROM_RECORDED:
         found.append(
-            "Simulated stock Slurm is far from what was recorded. The simulator knows none of your limits, "
-            "priorities, outages or CPUs, so compare fairpack with it and not with the record."
+            "Simulated stock Slurm is far from what was recorded. The simulator knows no outages, "
+            "reservations, CPUs or memory, so compare fairpack with it and not with the record."
+        )
+    if count := len(replay.unreadable):
+        found.append(
+            f"{count} record{'s' * (count != 1)} could not be read, and the replay goes without. "
+            f"The first is {printable(replay.unreadable[0])}."
+        )
+    if len(past.scenario.type_order) > 1 and (lacking := sorted(past.scenario.site.featureless_types)):
+        found.append(
+            f"No node feature stands for {printable(', '.join(lacking))}, so jobs that could run there "
+            "get no order of types. `fairpack init` prints the features to add."
         )
     if (
         len(past.scenario.type_order) > 1
@@ -59,6 +69,28 @@ def cautions(replay: Replay) -> list[str]:
     ):
         found.append("Most jobs are tied to one GPU type. --any-type shows what untying them would bring.")
     return found
+
+
+def rules_sentence(replay: Replay) -> str:
+    hardware, site = replay.past.hardware, replay.past.scenario.site
+    if not hardware.site.partitions:
+        return (
+            "A cluster.csv has none of the site's rules. This assumes equal partitions, QoS and accounts, "
+            "no MaxTime, limits or preemption, a feature for each type, and node weights that put the "
+            "fastest type first. Give a snapshot to replay under the site's own rules."
+        )
+    preemption = {
+        None: "no preemption",
+        "qos": "preemption by QoS",
+        "partition_prio": "preemption by partition",
+    }
+    has_weights = len(set(hardware.weights.values())) > 1
+    order = "by the nodes' weights" if has_weights else "fastest first, as the nodes' weights are equal"
+    return (
+        "Both policies keep to the site's present partitions, tiers, MaxTime, QoS, shares and limits on "
+        f"GPUs, with {preemption[site.preempt_type]}. Stock Slurm gives out types {order}: "
+        f"{', '.join(replay.past.scenario.type_order)}."
+    )
 
 
 def figures_sheet(replay: Replay) -> Sheet:
@@ -116,6 +148,7 @@ def print_replay(replay: Replay) -> None:
     parts = [
         (introduction(replay), figures_sheet(replay)),
         ("Mean completion time by account:", accounts_sheet(replay)),
+        (rules_sentence(replay), Sheet([], [], [])),
         (speeds_sentence(replay), speeds_sheet(replay)),
     ]
     notes = notes_sheet(replay)
@@ -146,6 +179,8 @@ def replay_json(replay: Replay) -> dict[str, object]:
         "assumed_speeds": [assumed._asdict() for assumed in past.assumed_speeds],
         "left_out": {cause.name.lower(): ids for cause, ids in past.notes.left_out.items()},
         "reshaped": {cause.name.lower(): ids for cause, ids in past.notes.reshaped.items()},
+        "unreadable": list(replay.unreadable),
+        "rules": rules_sentence(replay),
         "cautions": cautions(replay),
     }
 

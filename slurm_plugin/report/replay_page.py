@@ -39,6 +39,7 @@ def replay_page(replay: Replay) -> str:
         use=[_use_plot(replay, runs, gpu_type) for gpu_type in replay.past.scenario.type_order],
         accounts=accounts,
         bars=[_Bar(size >= 0, 100 * abs(size) / largest) for size in sizes],
+        rules_sentence=words.rules_sentence(replay),
         speeds_sentence=words.speeds_sentence(replay),
         speeds=words.speeds_sheet(replay),
         notes=words.notes_sheet(replay),

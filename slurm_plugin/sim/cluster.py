@@ -153,13 +153,15 @@ class SimulatedCluster:
         """Real Slurm lets an operator do this, and then never starts the job, or breaks the site's rule."""
         partitions = [record.partition] if record.nodes else record.closed_nodes
         max_times_s = (self._slurm.partitions[name].max_time_s for name in partitions)
-        if least(steering.time_limit_s) > least(*max_times_s, self._slurm.max_wall_s(record.spec)):
+        max_wall_s = self._slurm.scenario.max_wall_s(record.spec.account, record.spec.qos)
+        if least(steering.time_limit_s) > least(*max_times_s, max_wall_s):
             raise ClusterError(f"Job {record.spec.id}'s new time limit is above its MaxTime or MaxWall.")
 
     def _gpu_type(self, name: str) -> GpuType:
         stated = self._settings.gpu_types.get(name)
         feature = None if name in self._slurm.site.featureless_types else name
-        return GpuType(name, (stated and stated.speed) or describe(name).speed, GPU_MIB, feature=feature)
+        speed = (stated.speed if stated else None) or describe(name).speed
+        return GpuType(name, speed, self._slurm.scenario.gpu_memory_mib.get(name, GPU_MIB), feature=feature)
 
     def _node(self, spec: NodeSpec, *, is_taken: bool) -> Node:
         """A job without GPUs takes all of its CPUs."""
@@ -202,7 +204,7 @@ class SimulatedCluster:
         spec = record.spec
         directives = Directives(
             spec.profile,
-            gpu_mem_mib=JOB_MIB,
+            gpu_mem_mib=None if self._slurm.scenario.gpu_memory_mib else JOB_MIB,
             movable=spec.movable_rank < self._movable_fraction,
             share=True,
             spread_cost=self._slurm.scenario.spread_costs.get(spec.profile),

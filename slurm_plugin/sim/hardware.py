@@ -1,17 +1,20 @@
-"""The cluster that a history is replayed on."""
+"""The cluster that a history is replayed on, with the site's rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from slurm_plugin.controller.snapshot_file import MAX_SNAPSHOT_MIB, load_snapshot
-from slurm_plugin.model.cluster import Account, Snapshot
+from slurm_plugin.model.cluster import Account, GpuCounts, Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.text_files import read_text
 from slurm_plugin.sim.scenario import NodeSpec
 from slurm_plugin.sim.scenario_files import load_nodes
+from slurm_plugin.sim.site import Site
+from slurm_plugin.slurm.constraints import matching_nodes
+from slurm_plugin.slurm.type_lists import type_features
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,10 @@ class Hardware:
     """A cluster.csv gives only the nodes. Type names are in lower case, as accounting has them."""
 
     nodes: tuple[NodeSpec, ...]  # one with two GPU types is listed once for each
-    partitions: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    site: Site = field(default_factory=Site)
     nodes_by_feature: Mapping[str, frozenset[str]] = field(default_factory=dict)
     accounts: Mapping[str, Account] = field(default_factory=dict)
+    weights: Mapping[str, int] = field(default_factory=dict)  # the lowest of each type's nodes
 
     @cached_property
     def gpus_by_type(self) -> Counter[str]:
@@ -37,20 +41,24 @@ class Hardware:
             types[node.name].add(node.gpu_type)
         return types
 
-    @cached_property
-    def _shapes(self) -> Counter[tuple[str, int]]:
-        return Counter((node.gpu_type, node.gpus) for node in self.nodes)
-
-    def types_on(self, nodes: frozenset[str] | tuple[str, ...]) -> set[str]:
+    def types_on(self, nodes: Iterable[str]) -> set[str]:
         return {gpu_type for node in nodes for gpu_type in self._types_by_node.get(node, ())}
 
-    def holds(self, gpu_type: str, gpus: int, nodes: int) -> bool:
-        """Whether an empty cluster has room for these GPUs, evenly spread over this many nodes."""
-        large_enough = (n for (u, size), n in self._shapes.items() if u == gpu_type and size * nodes >= gpus)
-        return gpus % nodes == 0 and sum(large_enough) >= nodes
+    def types_in(self, partition: str) -> set[str]:
+        known = self.site.partitions.get(partition)
+        return self.types_on(known.nodes) if known else set()
+
+    def types_meeting(self, constraint: str) -> set[str]:
+        """Where the nodes' features are unknown, only a type's own name is taken for one."""
+        try:
+            if self.site.partitions:
+                return self.types_on(matching_nodes(constraint, self.nodes_by_feature))
+            return set(matching_nodes(constraint.lower(), {u: frozenset([u]) for u in self.gpus_by_type}))
+        except ValueError:
+            return set()
 
 
-def hardware_of(snapshot: Snapshot) -> Hardware:
+def hardware_of(snapshot: Snapshot, ceilings: GpuCounts) -> Hardware:
     """Nodes that are out of service now are counted, since most were not all through the history."""
     nodes = tuple(
         NodeSpec(n.name, u.lower(), gpus) for n in snapshot.nodes for u, gpus in n.gpus.items() if gpus
@@ -58,16 +66,45 @@ def hardware_of(snapshot: Snapshot) -> Hardware:
     if not nodes:
         raise FairpackError("No node has GPUs with a type. Describe them in a cluster.csv, for --cluster.")
     features = {feature for node in snapshot.nodes for feature in node.features}
+    by_feature = {f: frozenset(n.name for n in snapshot.nodes if f in n.features) for f in features}
+    # A snapshot that an earlier release saved does not say which feature stands for a type.
+    featured = {*type_features({node.name: node.gpus for node in snapshot.nodes}, by_feature)}
+    featured |= {name for name, facts in snapshot.gpu_types.items() if facts.feature}
+    site = Site(
+        snapshot.partitions,
+        snapshot.qos,
+        preempt_type=snapshot.preempt_type,
+        limits=tuple(
+            limit._replace(gpu_type=limit.gpu_type and limit.gpu_type.lower())
+            for limit in snapshot.site_limits
+        ),
+        featureless_types=frozenset(node.gpu_type for node in nodes) - {u.lower() for u in featured},
+    )
+    heaviest_first = sorted(snapshot.nodes, key=lambda node: -node.weight)
     return Hardware(
         nodes,
-        partitions={name: partition.nodes for name, partition in snapshot.partitions.items()},
-        nodes_by_feature={f: frozenset(n.name for n in snapshot.nodes if f in n.features) for f in features},
-        # Without the site's limits: only fairpack would keep to them in the simulator.
-        accounts={name: Account(name, a.parent, a.shares) for name, a in snapshot.accounts.items()},
+        site,
+        by_feature,
+        {name: _with_caps(account, ceilings.get(name, {})) for name, account in snapshot.accounts.items()},
+        {gpu_type.lower(): node.weight for node in heaviest_first for gpu_type in node.gpus},
     )
+
+
+def live_hardware(snapshot: Snapshot) -> Hardware:
+    """A managed limit is the admin's, unless a note in Slurm gives the value that fairpack replaced."""
+    accounts = {*snapshot.limits, *snapshot.noted_ceilings}
+    values = {a: {**snapshot.limits.get(a, {}), **snapshot.noted_ceilings.get(a, {})} for a in accounts}
+    ceilings = {a: {u: gpus for u, gpus in values[a].items() if gpus is not None} for a in accounts}
+    return hardware_of(snapshot, ceilings)
 
 
 def load_hardware(path: Path) -> Hardware:
     if read_text(path, MAX_SNAPSHOT_MIB).lstrip().startswith("{"):
-        return hardware_of(load_snapshot(path)[0])
+        snapshot, memory = load_snapshot(path)
+        return hardware_of(snapshot, memory.ceilings)
     return Hardware(load_nodes(path))
+
+
+def _with_caps(account: Account, ceilings: Mapping[str, int]) -> Account:
+    highest_first = sorted([*account.type_caps.items(), *ceilings.items()], key=lambda cap: -cap[1])
+    return replace(account, type_caps={gpu_type.lower(): gpus for gpu_type, gpus in highest_first})

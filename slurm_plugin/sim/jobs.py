@@ -51,12 +51,11 @@ def as_submitted(
         work_dir=_work_dir(record),
         directives=script.directives,
         traits=script.traits,
-        interactive=spec.is_interactive,
         nice=spec.nice,
         needed_types=needed_types(script.directives, settings.profiles, on_its_nodes),
         submitted_s=record.submitted_s,
         has_fixed_priority=spec.priority is not None,
-        max_time_s=slurm.max_wall_s(spec),
+        max_time_s=slurm.scenario.max_wall_s(spec.account, spec.qos),
     )
 
 

@@ -15,6 +15,7 @@ class LeftOut(StrEnum):
     NEVER_RAN = "never ran, so their length is unknown"
     UNKNOWN_TYPE = "ran on GPUs whose type neither sacct nor the cluster tells"
     NO_ROOM = "fit no type that they could use in this cluster"
+    OVER_LIMIT = "ask for more GPUs than the site's limits allow today"
     BAD_TIMES = "end before they start"
 
 
@@ -26,7 +27,8 @@ class Reshaped(StrEnum):
     OTHER_NODE_COUNT = "are spread evenly over another number of nodes"
     TYPE_GONE = "ran on a type that this cluster lacks, and take another"
     REQUEST_UNKNOWN = "keep the type that they got, since the history does not tell whether they named it"
-    NO_TIME_LIMIT = "had no time limit that sacct shows, and get one of 7 days"
+    NO_TIME_LIMIT = "had no time limit that sacct shows, and get the longest allowed, or 7 days"
+    TIME_LIMIT_CUT = "had a time limit above today's MaxTime or MaxWall, and get that"
 
 
 @dataclass
@@ -108,7 +110,5 @@ def _types_of(attempt: Attempt, hardware: Hardware) -> tuple[str, ...]:
     if attempt.gpus_by_type:
         return tuple(attempt.gpus_by_type)
     by_node = [hardware.types_on((node,)) for node in attempt.nodes]
-    by_node = by_node or [
-        hardware.types_on(hardware.partitions.get(attempt.partition, ())) or {*hardware.gpus_by_type}
-    ]
+    by_node = by_node or [hardware.types_in(attempt.partition) or {*hardware.gpus_by_type}]
     return tuple(sorted(set().union(*by_node))) if all(len(types) == 1 for types in by_node) else ()

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.sim.metrics import Figures, measure
-from slurm_plugin.sim.reconstruction import Reconstruction
+from slurm_plugin.sim.reconstruction import Reconstruction, with_types_in_lower_case
+from slurm_plugin.sim.reports import NO_SPEEDS
 from slurm_plugin.sim.scenario import Scenario, Timing
 from slurm_plugin.sim.simulation import History, Policy, Setup, simulate
 
@@ -24,6 +25,7 @@ class Replay:
     span_s: float  # from the first arrival until the last job really ended
     histories: dict[str, History]  # "recorded", "stock" and "fairpack"
     figures: dict[str, Figures]  # the same
+    unreadable: Sequence[str]  # what is wrong with each record that could not be read
 
     def gain(self, account: str | None = None) -> float:
         """Stock's mean completion time over fairpack's. Below 1 is a loss."""
@@ -35,13 +37,19 @@ class Replay:
 
 
 def replay(
-    past: Reconstruction, settings: Settings, movable_fraction: float, progress: ProgressBar
+    past: Reconstruction,
+    settings: Settings,
+    movable_fraction: float,
+    progress: ProgressBar,
+    unreadable: Sequence[str] = (),
 ) -> Replay:
     # No job is killed: one that a slow type pushed past its limit would flatter the policy that chose it.
     scenario, timing = past.scenario, Timing(restart_s=settings.moves.restart_cost_s, over_time_s=math.inf)
     histories = {"recorded": past.recorded}
+    settings = with_types_in_lower_case(settings).with_all_enabled()
+    knowledge = replace(NO_SPEEDS, stated=past.stated_speeds)
     for policy in POLICIES:
-        setup = Setup(policy, movable_fraction, settings=settings.with_all_enabled(), timing=timing)
+        setup = Setup(policy, movable_fraction, settings=settings, timing=timing, reporting=knowledge)
         with progress(f"Simulating {policy}", len(scenario.jobs)) as on_progress:
             histories[policy] = simulate(scenario, setup, on_progress=on_progress)
     span_s = max(1.0, *(run.end_s for run in past.recorded.runs))
@@ -50,7 +58,7 @@ def replay(
         for name, history in histories.items()
     }
     movable_jobs = sum(job.movable_rank < movable_fraction for job in scenario.jobs)
-    return Replay(past, movable_jobs, span_s, histories, figures)
+    return Replay(past, movable_jobs, span_s, histories, figures, unreadable)
 
 
 def _use(scenario: Scenario, history: History, span_s: float) -> dict[str, float]:

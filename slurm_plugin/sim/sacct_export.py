@@ -7,11 +7,20 @@ from pathlib import Path
 
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.text_files import first_repeat, read_text
-from slurm_plugin.slurm.sacct import EXPORT_COMMAND, FIELDS, JOB_ID, Attempt, parse_attempt
+from slurm_plugin.slurm.sacct import (
+    EXPORT_COMMAND,
+    FIELDS,
+    JOB_ID,
+    Attempt,
+    Records,
+    parse_attempt,
+    sorted_out,
+)
 
 MAX_MIB = 1024
 
 _HEADER_WITHIN_LINES = 20
+_MOST_SEPARATORS = 50  # in a name beside a constraint that has some too
 _NEEDED = ("JobID", "Account", "Submit", "Start", "AllocTRES")
 _ENDS = {"end", "elapsed", "elapsedraw"}
 _READ = {*FIELDS.lower().split(","), *_ENDS, "timelimitraw", "nnodes"}
@@ -22,14 +31,13 @@ _ADVICE = f"Save the history with: {EXPORT_COMMAND}"
 _Row = tuple[int, list[str]]  # its line's number, and its cells
 
 
-def load_export(path: Path) -> list[Attempt]:
+def load_export(path: Path) -> Records:
     lines = read_text(path, MAX_MIB, errors="replace").split("\n")
     try:
         columns, delimiter, rows = _table(lines)
         if repeated := first_repeat(column for column in columns if column in _READ):
             raise ValueError(f"two columns are named {repeated}; remove one")
-        attempts = (_attempt(row, columns, delimiter) for row in _whole_rows(rows, columns))
-        return list(filter(None, attempts))
+        return sorted_out(_attempt(row, columns, delimiter) for row in _whole_rows(rows, columns))
     except (ValueError, csv.Error) as error:
         raise FairpackError(f"{path}: {error}.\n{_ADVICE}") from None
 
@@ -77,7 +85,7 @@ def _fixed_rows(lines: list[str], header_number: int) -> Iterator[_Row]:
     for number, line in enumerate(lines[header_number + 1 :], header_number + 2):
         cells = [line[span] for span in spans]
         for column, cell in zip(columns, cells, strict=False):
-            if column in _READ - {"state", "constraints"} and cell.endswith("+"):
+            if column in _READ - {"state", "constraints", "jobname", "user"} and cell.endswith("+"):
                 raise ValueError(f'line {number}: sacct has cut {column} short, to "{cell.strip()}"')
         if line != rule:
             yield number, cells
@@ -85,8 +93,7 @@ def _fixed_rows(lines: list[str], header_number: int) -> Iterator[_Row]:
 
 def _whole_rows(rows: Iterable[_Row], columns: list[str]) -> Iterator[_Row]:
     """Without blank lines and repeated headers. Lines that a break in a job's text has parted are joined."""
-    named = [column for column in columns if column]
-    width = columns.index(named[-1]) + 1  # `sacct -p` and spreadsheets add empty columns
+    named, width = [column for column in columns if column], _width(columns)
     begun: _Row | None = None
     for number, cells in rows:
         if not "".join(cells).strip() or (named[0] in cells[0].lower() and _columns(cells) == columns):
@@ -94,17 +101,21 @@ def _whole_rows(rows: Iterable[_Row], columns: list[str]) -> Iterator[_Row]:
         if begun:
             stops_in_text = columns[len(begun[1]) - 1] in _FREE_TEXT
             if not stops_in_text and len(cells) >= width and _begins_a_job(cells, columns):
-                break
-            number, cells = begun[0], [*begun[1][:-1], f"{begun[1][-1]}\n{cells[0]}", *cells[1:]]
+                yield begun
+            else:
+                number, cells = begun[0], [*begun[1][:-1], f"{begun[1][-1]}\n{cells[0]}", *cells[1:]]
         elif len(cells) < width and named[-1] in _FREE_TEXT and not _begins_a_job(cells, columns):
             continue  # the rest of the last row's text
         begun = (number, cells) if len(cells) < width else None
         if not begun:
             yield number, cells
     if begun:
-        raise ValueError(
-            f"line {begun[0]} has fewer cells than the header: it is cut short, or a name breaks it"
-        )
+        yield begun
+
+
+def _width(columns: list[str]) -> int:
+    """`sacct -p` and spreadsheets add empty columns."""
+    return max(place for place, column in enumerate(columns, 1) if column)
 
 
 def _begins_a_job(cells: list[str], columns: list[str]) -> bool:
@@ -112,20 +123,34 @@ def _begins_a_job(cells: list[str], columns: list[str]) -> bool:
     return len(cells) > max(place, 1) and bool(JOB_ID.fullmatch(cells[place].strip()))
 
 
-def _attempt(row: _Row, columns: list[str], delimiter: str) -> Attempt | None:
-    """Surplus cells are separators in some free text: the first column in which they leave a sound record."""
+def _attempt(row: _Row, columns: list[str], delimiter: str) -> Attempt | ValueError | None:
     number, cells = row
-    surplus, problem = len(cells) - len(columns), "it has more cells than the header"
-    readings = [cells] if surplus <= 0 else []
-    if surplus > 0 and delimiter != ",":  # lists of resources hold commas too
-        for at in (columns.index(column) for column in _FREE_TEXT if column in columns):
-            text = delimiter.join(cells[at : at + surplus + 1])
-            readings.append([*cells[:at], text, *cells[at + surplus + 1 :]])
-    if surplus > 0 and not "".join(cells[len(columns) :]).strip():
-        readings.append(cells)
-    for reading in readings:
+    if len(cells) < _width(columns):
+        return ValueError(
+            f"line {number} has fewer cells than the header: it is cut short, or a name breaks it"
+        )
+    problems = []
+    for reading in _readings(cells, columns, delimiter):
         try:
             return parse_attempt(dict(zip(columns, map(str.strip, reading), strict=False)))
         except ValueError as error:
-            problem = str(error)
-    raise ValueError(f"line {number}: {problem}")
+            problems.append(str(error))
+    return ValueError(f"line {number}: {problems[0] if problems else 'it has more cells than the header'}")
+
+
+def _readings(cells: list[str], columns: list[str], delimiter: str) -> Iterator[list[str]]:
+    """Surplus cells are separators in free text: in the constraint, in one other column, or in both."""
+    surplus = len(cells) - len(columns)
+    if surplus > 0 and delimiter != ",":  # lists of resources hold commas too
+        places = [columns.index(column) for column in _FREE_TEXT if column in columns]
+        splits = [{at: surplus} for at in places]
+        if "constraints" in columns:
+            parts = range(1, min(surplus, _MOST_SEPARATORS))
+            splits += [{places[0]: surplus - part, at: part} for at in places[1:] for part in parts]
+        for split in splits:
+            reading = list(cells)
+            for at, extra in sorted(split.items()):
+                reading[at : at + extra + 1] = [delimiter.join(reading[at : at + extra + 1])]
+            yield reading
+    if not "".join(cells[len(columns) :]).strip():
+        yield cells

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from slurm_plugin.model.cluster import Account, PairSpeeds
+from slurm_plugin.model.cluster import Account, PairSpeeds, lineage
 from slurm_plugin.model.job import Load
 from slurm_plugin.sim.site import Site
 
@@ -45,7 +45,6 @@ class JobSpec:
     nice: int = 0
     priority: int | None = None  # set by hand
     allowed_nodes: frozenset[str] | None = None  # what its --constraint leaves
-    is_interactive: bool = False
 
     @property
     def owner(self) -> str:
@@ -85,6 +84,13 @@ class Scenario:
     links: Links = Links()
     buckets: tuple[Bucket, ...] = ()
     site: Site = field(default_factory=Site)
+    # By type. Without it, all types have the same memory and each job states a need that they all meet.
+    gpu_memory_mib: Mapping[str, int | None] = field(default_factory=dict)
+
+    def max_wall_s(self, account: str, qos: str) -> int | None:
+        """That of the QoS, or else of the nearest account that has one."""
+        walls_s = self.site.qos_of(qos).max_wall_s, *(a.max_wall_s for a in lineage(self.accounts, account))
+        return next(filter(None, walls_s), None)
 
     def speed_kept(self, gpu_type: str, profile: str, partner_profile: str) -> float:
         return self.pair_speeds.get(gpu_type, {}).get(profile, {}).get(partner_profile, 0.0)

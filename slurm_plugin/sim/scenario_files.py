@@ -103,6 +103,8 @@ def _check_runnable(row: Row, job: JobSpec, speeds: Speeds, shapes: Mapping[tupl
 
 def _max_time_s(path: Path) -> int | None:
     rows = list(_optional_rows(path, ("max_time_s",)))
+    if path.exists() and not rows:
+        raise FairpackError(f"{path} has no row. Give the MaxTime in seconds, or remove the file.")
     if len(rows) > 1:
         raise rows[1].error("a scenario has one partition, so this file has one row")
     return math.ceil(rows[0].number("max_time_s", least=1)) if rows else None

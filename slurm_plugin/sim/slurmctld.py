@@ -84,12 +84,6 @@ class Slurmctld:
         closed = frozenset.intersection(*record.closed_nodes.values())
         return [gpu_type for gpu_type, nodes in self.sizes.items() if not closed.issuperset(nodes)]
 
-    def max_wall_s(self, spec: JobSpec) -> int | None:
-        """Its QoS's, or else that of the nearest account that has one."""
-        accounts = lineage(self.scenario.accounts, spec.account)
-        walls_s = self.site.qos_of(spec.qos).max_wall_s, *(account.max_wall_s for account in accounts)
-        return next(filter(None, walls_s), None)
-
     def is_within_limits(self, record: Record, partition: str) -> bool:
         spec, asked = record.spec, record.steering.gpu_type
         if record.steering.seat or not spec.gpus:
@@ -246,7 +240,8 @@ class Slurmctld:
             partition.name: self.node_names - (partition.nodes & allowed)
             for partition in map(self.partitions.__getitem__, asked)
             if (not partition.allow_accounts or accounts & partition.allow_accounts)
-            and spec.time_limit_s <= least(partition.max_time_s, self.max_wall_s(spec))
+            and spec.time_limit_s
+            <= least(partition.max_time_s, self.scenario.max_wall_s(spec.account, spec.qos))
         }
         if not closed:
             raise FairpackError(f"No partition admits job {spec.id}, with its account and time limit.")

@@ -3,23 +3,25 @@
 import re
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from slurm_plugin.model.errors import ClusterError
 from slurm_plugin.model.job import Directives
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.slurm.gres import by_type, gpu_tres, parse_tres
 from slurm_plugin.slurm.runner import Runner
-from slurm_plugin.slurm.tag import read_tag
+from slurm_plugin.slurm.tag import Tag
+from slurm_plugin.slurm.tag_fields import tag_in
+from slurm_plugin.slurm.type_lists import forms
 from slurm_plugin.slurm.values import parse_hostlist, parse_limit_s
 
 # Constraints is last because `a100|v100` holds the separator of an export.
 FIELDS = (
-    "JobID,Account,Partition,QOS,State,Submit,Eligible,Start,End,Elapsed,Timelimit,"
-    "NodeList,ReqTRES,AllocTRES,AdminComment,Constraints"
+    "JobID,JobName,User,Account,Partition,QOS,State,Submit,Eligible,Start,End,Elapsed,Timelimit,"
+    "NodeList,ReqTRES,AllocTRES,Extra,AdminComment,Constraints"
 )
 EXPORT_COMMAND = f"sacct -a -X -D -P -S now-14days -o {FIELDS}"
 JOB_ID = re.compile(r"\d+(_\d+|_\[[^]]*\]?|\+\d+)?(\.[\w.+-]+)?", re.ASCII)
@@ -39,6 +41,8 @@ class Attempt:
     """One of sacct's records. A requeued job has one for each time that it ran."""
 
     job_id: str
+    name: str
+    user: str
     account: str
     partition: str
     qos: str
@@ -55,14 +59,29 @@ class Attempt:
     node_count: int
     nodes: tuple[str, ...]
     named_types: tuple[str, ...] | None  # by its owner, not by fairpack; None if the request is not given
-    constraint: str
+    constraint: str  # its owner's, where the tag tells
     directives: Directives
 
 
-def read_attempts(settings: Settings, since_s: float, until_s: float) -> list[Attempt]:
+class Records(NamedTuple):
+    attempts: list[Attempt]
+    unreadable: list[str]  # the fault of each other record
+
+
+def sorted_out(results: Iterable[Attempt | ValueError | None]) -> Records:
+    """One odd record stops no other. If most are bad, the whole is misread, and the first fault is raised."""
+    found = list(results)
+    attempts = [result for result in found if isinstance(result, Attempt)]
+    faults = [str(result) for result in found if isinstance(result, ValueError)]
+    if len(faults) > len(attempts):
+        raise ValueError(faults[0])
+    return Records(attempts, faults)
+
+
+def read_attempts(settings: Settings, since_s: float, until_s: float) -> Records:
     """No text in a job can forge a record, because fields are separated by a new random string."""
     separator, columns = f"~{secrets.token_hex(8)}~", FIELDS.lower().split(",")
-    command = ["sacct", "--allusers", "--allocations", "--duplicates", "--noheader", "--parsable"]
+    command = ["sacct", "--local", "--allusers", "--allocations", "--duplicates", "--noheader", "--parsable"]
     command += [f"--delimiter={separator}", f"--format={FIELDS}"]
     # Relative times mean the same in every time zone.
     now_s = time.time()
@@ -76,10 +95,16 @@ def read_attempts(settings: Settings, since_s: float, until_s: float) -> list[At
         if cells.pop().strip() or len(cells) % len(columns):
             raise ValueError("it is cut short")
         records = (cells[first : first + len(columns)] for first in range(0, len(cells), len(columns)))
-        attempts = (parse_attempt(dict(zip(columns, map(str.strip, r), strict=True))) for r in records)
-        return list(filter(None, attempts))
+        return sorted_out(_attempt(dict(zip(columns, map(str.strip, r), strict=True))) for r in records)
     except ValueError as error:
         raise ClusterError(f"sacct's output cannot be understood: {error}.") from None
+
+
+def _attempt(cells: Mapping[str, str]) -> Attempt | ValueError | None:
+    try:
+        return parse_attempt(cells)
+    except ValueError as error:
+        return ValueError(f"job {cells['jobid'][:40]}: {error}")
 
 
 def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
@@ -102,12 +127,14 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
     limit_minutes = read("timelimitraw", _whole)
     asked, held, state = read("reqtres", _gpus), read("alloctres", _gpus), cells.get("state", "").upper()
     typed, nodes = by_type(held), read("nodelist", _nodes)
-    tag = read_tag(cells.get("admincomment", ""))
+    tag = tag_in(cells.get("extra", ""), cells.get("admincomment", ""))
     limit_s = limit_minutes * 60 if limit_minutes else read("timelimit", _length_s)
     was_raised = limit_s == tag.gave_limit_s and (tag.asked_limit_s or 0) > 0
     named = tuple(u for u in by_type(asked) if u != (tag.gave_type or "").lower())
     return Attempt(
         job_id=job_id,
+        name=cells.get("jobname", ""),
+        user=cells.get("user", ""),
         account=cells["account"].lower() or "(none)",
         partition=cells.get("partition", ""),
         qos=cells.get("qos", ""),
@@ -125,9 +152,16 @@ def parse_attempt(cells: Mapping[str, str]) -> Attempt | None:
         node_count=read("alloctres", _node_count) or len(nodes) or read("nnodes", _whole) or 1,
         nodes=nodes,
         named_types=named if "reqtres" in cells else None,
-        constraint=cells.get("constraints", ""),
+        constraint=_owners_constraint(cells.get("constraints", ""), tag),
         directives=tag.directives,
     )
+
+
+def _owners_constraint(constraint: str, tag: Tag) -> str:
+    is_fairpacks = constraint in forms(
+        tag.asked_constraint, tag.gave_features or tag.gave_types, tag.preferred
+    )
+    return tag.asked_constraint if is_fairpacks else constraint
 
 
 def _job_id(text: str) -> str:

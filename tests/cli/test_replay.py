@@ -76,9 +76,23 @@ def test_replay_says_what_it_assumed_and_shows_names_as_text(fairpack):
     output = fairpack(*REPLAY, "--movable", "1", "--html", "page.html").stdout
     page = Page()
     for text in output, "\n".join(page.texts):
-        assert all(words in text for words in (SHOWN, "5 may be requeued", "fairpack's catalogue"))
+        assert all(
+            words in text for words in (SHOWN, "5 may be requeued", "fairpack's catalogue", "no MaxTime")
+        )
     assert page.is_inert
     assert len(page.lines) == 3 * (2 + 3)
+
+
+def test_an_unreadable_record_is_reported_and_the_rest_are_replayed(fairpack):
+    with Path("history.txt").open("a") as history:
+        history.write(export_text([record("10", NodeList=f"[{HOSTILE}")]))
+    result = json.loads(fairpack(*REPLAY, "--format", "json").stdout)
+    assert (result["jobs"], len(result["unreadable"])) == (5, 1)
+    output = fairpack(*REPLAY).stdout
+    assert (
+        f'1 record could not be read, and the replay goes without. The first is line 8: nodelist is "[{SHOWN}'
+        in output
+    )
 
 
 def test_a_history_of_one_instant_job_still_gives_a_page(fairpack):

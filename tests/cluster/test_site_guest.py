@@ -57,7 +57,8 @@ def test_accountings_admin_comment_is_left_to_jobstats_and_the_history_keeps_eac
     assert accounted("AdminComment") == ["JS1:None"] * 3
 
     (tmp_path / "history.txt").write_text(site.cluster.run(EXPORT_COMMAND).stdout)
-    asked = {attempt.job_id: attempt.named_types for attempt in load_export(tmp_path / "history.txt")}
+    attempts = load_export(tmp_path / "history.txt").attempts
+    asked = {attempt.job_id: attempt.named_types for attempt in attempts}
     assert [asked[job] for job in jobs] == [("a100",), (), ()]
 
 

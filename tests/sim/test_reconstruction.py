@@ -2,24 +2,27 @@ from dataclasses import replace
 
 import pytest
 
+from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Qos, SiteLimit, Snapshot
 from slurm_plugin.model.errors import FairpackError
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.report.figures import progress_bar
-from slurm_plugin.sim.hardware import Hardware
+from slurm_plugin.sim import simulation
+from slurm_plugin.sim.hardware import Hardware, live_hardware
 from slurm_plugin.sim.past import LeftOut, Reshaped
 from slurm_plugin.sim.reconstruction import reconstruct
 from slurm_plugin.sim.replay import replay
 from slurm_plugin.sim.scenario import NodeSpec
 from slurm_plugin.sim.simulation import Setup, simulate
+from slurm_plugin.sim.site import Site
 from slurm_plugin.slurm.sacct import parse_attempt
 from tests.sim.history import BEGAN, moment, record
 
 NODES = tuple(NodeSpec(*n, 4) for n in [("a1", "a100"), ("v1", "v100"), ("v2", "v100"), ("t1", "t4")])
-HARDWARE = Hardware(
-    NODES,
-    partitions={"gpu": frozenset({"a1", "v1", "v2", "t1"}), "old": frozenset({"v1", "t1"})},
-    nodes_by_feature={"nvlink": frozenset({"a1", "v1"})},
-)
+PARTITIONS = {
+    "gpu": Partition("gpu", frozenset({"a1", "v1", "v2", "t1"}), is_default=True, priority_tier=2),
+    "old": Partition("old", frozenset({"v1", "t1"}), max_time_s=3 * 3600),
+}
+HARDWARE = Hardware(NODES, Site(PARTITIONS), nodes_by_feature={"nvlink": frozenset({"a1", "v1"})})
 SETTINGS = Settings.model_validate(
     {
         "gpu_types": {"a100": {"speed": 2}, "t4": {"speed": 0.5}},
@@ -133,6 +136,7 @@ def test_only_what_lies_in_the_period_counts():
         (record(gpus=3, nodes=2), Reshaped.OTHER_NODE_COUNT),
         (record(on="p100"), Reshaped.TYPE_GONE),
         (record(Timelimit="UNLIMITED"), Reshaped.NO_TIME_LIMIT),
+        (record(Partition="old", Timelimit="2-00:00:00"), Reshaped.TIME_LIMIT_CUT),
     ],
 )
 def test_a_reshaped_job_is_noted_and_runs_to_its_end(cells, change):
@@ -181,3 +185,80 @@ def test_a_jobs_own_word_on_moving_comes_before_the_admins_rule():
     refuses = record("3", QOS="spot", AdminComment="[fairpack/1 movable=0]")
     past = rebuilt(record("1", AdminComment="[fairpack/1 movable=1]"), record("2", QOS="spot"), refuses)
     assert [job.movable_rank for job in past.scenario.jobs] == [-1, -1, 1]
+
+
+def test_without_a_tag_or_features_a_list_of_types_still_leaves_those_types():
+    past = rebuilt(record(Constraints="[A100|v100|(A100|v100)]"), hardware=Hardware(NODES))
+    assert run_times_s(past).keys() == {"a100", "v100"}
+
+
+def live(weights=(1, 1), features=(("A100",), ("t4",)), **fields):
+    """A site with one node of A100s and one of t4s."""
+    types = ("A100", "t4")
+    nodes = tuple(
+        Node(u, {u: 4}, {u: 4}, weight=weight, features=named)
+        for u, weight, named in zip(types, weights, features, strict=True)
+    )
+    partitions = {
+        "gpu": Partition("gpu", frozenset(types), is_default=True, max_time_s=86400, priority_tier=2),
+        "spare": Partition("spare", frozenset(types), is_preemptable=True),
+    }
+    fields = {"accounts": {"lab-a": Account("lab-a")}, "jobs": (), **fields}
+    return live_hardware(Snapshot(0, {u: GpuType(u) for u in types}, nodes, partitions, **fields))
+
+
+def first_runs(hardware, *records):
+    """When and where each job first ran, which must be the same under both policies."""
+    histories = replay(rebuilt(*records, hardware=hardware), SETTINGS, 0, progress_bar).histories
+    stock, ours = (
+        {run.job_id: (run.start_s, run.gpu_type) for run in reversed(histories[policy].runs)}
+        for policy in ("stock", "fairpack")
+    )
+    assert stock == ours
+    return stock
+
+
+def test_a_replay_preempts_as_the_site_does():
+    records = record("1", "t4", 4, named=True, Partition="spare"), record("2", "t4", 4, 1, True, 60, 60)
+    assert first_runs(live(preempt_type="partition_prio"), *records)["2"] == (60, "t4")
+    assert first_runs(live(), *records)["2"] == (3600, "t4")
+
+
+def test_a_replay_keeps_to_the_sites_qos_priority_and_caps_on_users():
+    site = live(qos={"high": Qos("high", 5)}, site_limits=(SiteLimit(None, 1, per="user"),))
+    records = record("1", "t4", 1, 1, True, User="x"), record("2", "t4", 1, 1, True, User="x", QOS="high")
+    runs = first_runs(site, *records, record("3", "t4", named=True, User="y"))
+    assert [runs[job_id][0] for job_id in "123"] == [3600, 0, 0]
+    past = rebuilt(record("1", "t4", 2), record("2", "t4"), hardware=site)
+    assert past.notes.left_out == {LeftOut.OVER_LIMIT: ["1"]}
+
+
+def test_a_managed_limit_counts_at_the_admins_value():
+    site = live(limits={"lab-a": {"A100": 0, "t4": 3}}, noted_ceilings={"lab-a": {"A100": None}})
+    assert site.accounts["lab-a"].type_caps == {"t4": 3}
+
+
+@pytest.mark.parametrize(
+    ("site", "types"),
+    [
+        (live(), ["a100", "a100"]),
+        (live(weights=(9, 1)), ["t4", "a100"]),
+        (live(weights=(9, 1), features=((), ())), ["t4", "t4"]),
+    ],
+)
+def test_stock_follows_the_node_weights_and_fairpack_can_overrule_them_only_with_features(site, types):
+    histories = replay(rebuilt(record(on="t4"), hardware=site), SETTINGS, 0, progress_bar).histories
+    assert [histories[policy].runs[0].gpu_type for policy in ("stock", "fairpack")] == types
+
+
+def test_fairpack_is_told_only_the_speeds_that_jobs_stated(monkeypatch):
+    told, run_cycle = {}, simulation.run_cycle
+
+    def spy(cluster, store, settings, **options):
+        told.update({job.id: (dict(job.directives.speeds), *job.traits[:2]) for job in cluster.read().jobs})
+        assert not settings.profiles
+        return run_cycle(cluster, store, settings, **options)
+
+    monkeypatch.setattr(simulation, "run_cycle", spy)
+    replay(rebuilt(record("1"), record("2", Extra="[fairpack/1 profile=resnet]")), SETTINGS, 0, progress_bar)
+    assert told == {"1": ({}, "", ()), "2": ({"a100": 1, "v100": 0.25}, "", ())}

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from slurm_plugin.model.settings import Settings
-from slurm_plugin.sim.reports import Reporting
+from slurm_plugin.sim.reports import NO_SPEEDS, Reporting
 from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Scenario
 from slurm_plugin.sim.simulation import Setup, simulate
 
@@ -20,7 +20,7 @@ HALF_WAY_S = 15_000
 
 def steeps_part_of_the_k80s(reporting, learns, on_cycle=lambda cycle: None):
     """Of the jobs that started there, once there has been time to learn."""
-    settings = Settings(learning={"reports": learns}).with_all_enabled()
+    settings = Settings(learning={"reports": learns, "history": False}).with_all_enabled()
     history = simulate(
         SCENARIO, Setup(settings=settings, reporting=reporting, until_s=2 * HALF_WAY_S), on_cycle
     )
@@ -40,8 +40,21 @@ def test_the_slow_gpus_go_to_the_account_that_truly_minds_them_least(stated):
     assert learned < 0.25 < unlearned
 
 
-def test_nothing_that_the_controller_is_given_names_a_profile():
+@pytest.mark.parametrize("reporting", [Reporting(), NO_SPEEDS])
+def test_nothing_that_the_controller_is_given_names_a_profile(reporting):
     jobs = []
-    steeps_part_of_the_k80s(Reporting(), False, lambda cycle: jobs.extend(cycle.snapshot.jobs))
+    steeps_part_of_the_k80s(reporting, False, lambda cycle: jobs.extend(cycle.snapshot.jobs))
     assert jobs
     assert not any(job.directives.profile or job.directives.speeds or any(job.traits) for job in jobs)
+
+
+def test_a_new_install_learns_from_accounting_and_from_no_report():
+    def learned_at_s(history):
+        cycles, settings = [], Settings(learning={"history": history}).with_all_enabled()
+        simulate(
+            SCENARIO, Setup(settings=settings, reporting=NO_SPEEDS, until_s=2 * HALF_WAY_S), cycles.append
+        )
+        return [c.snapshot.now_s for c in cycles if any(job.traits.speeds for job in c.snapshot.jobs)]
+
+    assert learned_at_s(history=True)[0] > 1800 / SPEEDS["flat"]["k80"]
+    assert not learned_at_s(history=False)

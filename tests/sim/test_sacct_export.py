@@ -1,5 +1,7 @@
 import csv
 import io
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -8,8 +10,8 @@ from slurm_plugin.sim.sacct_export import load_export
 from tests.sim.history import BEGAN, COLUMNS, export_text, record
 
 RECORDS = [
-    record("1", "a100", 2, named=True, start_s=60, NodeList="a1"),
-    record("2_3", "t4", Constraints="t4|v100", AdminComment="[fairpack/1 profile=resnet]"),
+    record("1", "a100", 2, named=True, start_s=60, NodeList="a1", User="ada", JobName="train"),
+    record("2_3", "t4", Constraints="t4|v100", Extra="[fairpack/1 profile=resnet]"),
 ]
 TEXT = export_text(RECORDS)
 
@@ -39,7 +41,8 @@ def fixed_columns(width):
 
 
 def test_a_record_gives_its_times_its_gpus_and_its_owners_words(load):
-    first, second = load(TEXT)
+    first, second = load(TEXT).attempts
+    assert (first.user, first.name) == ("ada", "train")
     assert (first.start_s, first.end_s) == (BEGAN.timestamp() + 60, BEGAN.timestamp() + 3660)
     assert (first.gpus, first.gpus_by_type, first.named_types) == (2, {"a100": 2}, ("a100",))
     assert (second.constraint, second.directives.profile, second.named_types) == ("t4|v100", "resnet", ())
@@ -69,17 +72,63 @@ def test_an_export_reads_the_same_however_it_was_saved(load, content):
     assert load(content) == load(TEXT)
 
 
-@pytest.mark.parametrize("name", ["a|b|c", "a\nb", "a|b\nc|d", "a|b\nc\n", '"open', "caf\udce9"])
-@pytest.mark.parametrize("place", [1, 5, len(COLUMNS) - 1])
-def test_a_jobs_name_may_hold_anything(load, name, place):
-    columns = [*COLUMNS[:place], "JobName", *COLUMNS[place:-1]]
-    text = export_text([{**cells, "JobName": name} for cells in RECORDS], columns)
-    assert load(text.encode(errors="surrogateescape")) == load(export_text(RECORDS, COLUMNS[:-1]))
+@pytest.mark.parametrize("name", ["a|b|c", "a\nb", "a|b\nc|d", '"open', "caf\udce9"])
+@pytest.mark.parametrize("place", [1, 5, 11])
+def test_a_jobs_name_may_hold_anything_also_beside_a_list_of_types(load, name, place):
+    others = [column for column in COLUMNS if column != "JobName"]
+    text = export_text(
+        [{**cells, "JobName": name} for cells in RECORDS], [*others[:place], "JobName", *others[place:]]
+    )
+    attempts, unreadable = load(text.encode(errors="surrogateescape"))
+    assert {attempt.name for attempt in attempts} == {name.replace("\udce9", "\ufffd")}
+    assert ([replace(a, name="") for a in attempts], unreadable) == load(export_text(RECORDS, others))
 
 
-def test_a_type_that_fairpack_gave_is_not_the_owners_choice(load):
-    [attempt] = load(export_text([record(on="t4", named=True, AdminComment="x [fairpack/1 gave_type=t4]")]))
-    assert attempt.named_types == ()
+@pytest.mark.parametrize("name", ["a|b|c", "a|b\nc|d", "a|b\nc\n"])
+def test_a_name_in_the_last_column_may_hold_anything(load, name):
+    others = [column for column in COLUMNS if column not in ("JobName", "Constraints")]
+    text = export_text([{**cells, "JobName": name} for cells in RECORDS], [*others, "JobName"])
+    assert [replace(a, name="") for a in load(text).attempts] == load(export_text(RECORDS, others)).attempts
+
+
+def test_an_export_with_the_columns_that_the_first_release_asked_for_still_loads(load):
+    columns = [column for column in COLUMNS if column not in ("JobName", "User", "Extra")]
+    tagged = record(on="t4", named=True, AdminComment="x [fairpack/1 gave_type=t4]", Constraints="a|b")
+    [attempt] = load(export_text([tagged], columns)).attempts
+    assert (attempt.named_types, attempt.constraint, attempt.user) == ((), "a|b", "")
+
+
+def test_the_tag_in_extra_outlasts_another_tools_use_of_admin_comment(load):
+    cells = record(on="t4", named=True, Extra="mine [fairpack/1 gave_type=t4]", AdminComment="JS1:H4sIAA==")
+    assert load(export_text([cells])).attempts[0].named_types == ()
+
+
+@pytest.mark.parametrize(("shown", "owners"), [("[(ib&a100)|(ib&t4)]", "ib"), ("edited", "edited")])
+def test_a_list_of_types_that_fairpack_gave_is_not_the_owners_constraint(load, shown, owners):
+    tag = "[fairpack/1 gave_types=a100,t4 preferred=2 asked_constraint=ib]"
+    assert load(export_text([record(Extra=tag, Constraints=shown)])).attempts[0].constraint == owners
+
+
+def test_a_range_of_nodes_may_outgrow_its_padding(load):
+    [attempt] = load(export_text([record(NodeList="gpu[08-103]")])).attempts
+    assert (len(attempt.nodes), attempt.nodes[0], attempt.nodes[-1]) == (96, "gpu08", "gpu103")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (TEXT.replace("2025-06-02T09:01:00", "02/06/2025 09:01"), 'line 2: start is "02/06/2025 09:01"'),
+        (TEXT.replace("gres/gpu=2", "gres/gpu=2.5"), "line 2: reqtres is"),
+        (re.sub(r"\|COMPLETED.*", "", TEXT, count=1), "line 2 has fewer cells"),
+        (TEXT.replace("|a1|", "|a[1-999999999]|"), "line 2: nodelist is"),
+        (TEXT[:-70], "line 3 has fewer cells"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_an_unreadable_record_is_reported_and_stops_no_other(load, content, cause):
+    [attempt], [problem] = load(content)
+    assert attempt in load(TEXT).attempts
+    assert problem.startswith(cause)
 
 
 @pytest.mark.parametrize(
@@ -90,11 +139,7 @@ def test_a_type_that_fairpack_gave_is_not_the_owners_choice(load):
         (TEXT.replace("QOS", "Start"), "two columns are named start"),
         ('{\n"jobs": []}', "this is JSON"),
         (fixed_columns(19), "line 3: sacct has cut reqtres short"),
-        (TEXT.replace("2025-06-02T09:01:00", "02/06/2025 09:01"), 'line 2: start is "02/06/2025 09:01"'),
-        (TEXT.replace("gres/gpu=2", "gres/gpu=2.5"), "line 2: reqtres is"),
-        (TEXT.replace("|COMPLETED|", "\n", 1), "line 2 has fewer cells"),
-        (TEXT.replace("|a1|", "|a[1-999999999]|"), "line 2: nodelist is"),
-        (TEXT[:-70], "line 3 has fewer cells"),
+        (TEXT.replace("2025-06-02T", "02/06/2025 "), 'line 2: submit is "02/06/2025 09:00:00"'),
         (TEXT.replace("|", ","), "line 2: it has more cells"),
     ],
     ids=lambda value: value[:30],

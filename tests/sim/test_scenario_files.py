@@ -161,3 +161,45 @@ def test_the_optional_files_and_columns_are_read(tmp_path):
 def test_a_wrong_optional_file_is_refused_with_the_cause(tmp_path, old, new, message):
     with pytest.raises(FairpackError, match=message):
         load_scenario(with_optional_files(tmp_path, old, new))
+
+
+def with_a_sites_columns(path, change=lambda text: text):
+    header, first, second = FILES["jobs.csv"].splitlines()
+    jobs = f"{header},user,job_name,gpu_type\n{first},ada,train,T4\n{second},,,\n"
+    for name, text in {**FILES, "jobs.csv": jobs, "partition.csv": "max_time_s\n3600\n"}.items():
+        (path / name).write_text(change(text))
+    return path
+
+
+def test_max_time_users_names_and_named_types_are_read(tmp_path):
+    scenario = load_scenario(with_a_sites_columns(tmp_path))
+    assert [partition.max_time_s for partition in scenario.site.partitions.values()] == [3600]
+    assert [(j.owner, j.name, j.named_type) for j in scenario.jobs] == [
+        ("ada", "train", "t4"),
+        ("lab-b", "", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "s\n3600",
+            "s\n3599",
+            "line 2: job 1 has a time limit of 3600 s, and the MaxTime in partition.csv is 3599",
+        ),
+        ("s\n3600", "s\n3600\n7200", "partition.csv, line 3: a scenario has one partition"),
+        ("s\n3600", "s\n", "partition.csv has no row"),
+        ("T4", "h100", 'gpu_type is "h100", and cluster.csv has no such type'),
+        ("net,t4,0.25\n", "", "job 1 names t4, where speeds.csv gives its profile no speed"),
+    ],
+)
+def test_a_job_that_the_site_would_refuse_is_refused(tmp_path, old, new, message):
+    with pytest.raises(FairpackError, match=message):
+        load_scenario(with_a_sites_columns(tmp_path, lambda text: text.replace(old, new)))
+
+
+def test_no_speeds_runs_alone_and_not_with_learn(tmp_path):
+    command = ["simulate", str(with_a_sites_columns(tmp_path)), "--no-speeds", "--format", "json"]
+    assert json.loads(CliRunner().invoke(main, command).stdout)["jobs"] == 2
+    assert "not both" in CliRunner().invoke(main, [*command, "--learn"]).stderr

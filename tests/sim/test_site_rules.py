@@ -1,4 +1,4 @@
-"""The real controller on random sites, held at every moment to what stock Slurm would do in the same state."""
+"""The real controller on random sites, held at each moment to what stock Slurm would do in that state."""
 
 import copy
 import math
@@ -56,7 +56,7 @@ def schedule(slurm):
 
 
 def rank(slurm, entry):
-    """What the site's order rests on. A job with a priority set by hand, or with no GPUs, is in a class alone."""
+    """What the site's order rests on. A priority set by hand, or having no GPUs, is a class of one."""
     spec, tier = entry[0].spec, slurm.partitions[entry[1]].priority_tier
     is_alone = spec.priority or not spec.gpus
     return tier, slurm.site.qos[spec.qos].priority, spec.nice, is_alone and spec.id
