@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import count
 
 from slurm_plugin.model.cluster import Account, GpuType, Node, Partition, Snapshot
 from slurm_plugin.model.job import Directives, Holding, Job, Request, State, Steering
@@ -22,6 +23,7 @@ PROFILES = {
     "hungry": {"speeds": {"a100": 6, "v100": 2, "t4": 1}},
     "modest": {"speeds": {"a100": 1.2, "v100": 1.1, "t4": 1}},
 }
+_SUBMISSIONS = count()  # jobs are submitted in the order that a test makes them
 
 
 def settings(**sections):
@@ -32,11 +34,13 @@ def settings(**sections):
 
 
 def job(
-    job_id, account="lab-a", gpus=1, nodes=1, *, limit_s=HOUR_S, typed="a100", request=(), says=(), **fields
+    job_id, account="lab-a", gpus=1, nodes=1, *, limit_s=HOUR_S, typed=None, request=(), says=(), **fields
 ):
-    """A waiting job, typed as the plugin would type it."""
-    asked = Request(gpus, nodes, nodes, gpus // nodes, partitions=("gpu",))._replace(**dict(request))
+    """A waiting job that fairpack has not touched."""
+    asked = Request(gpus, nodes, nodes, gpus // nodes, partitions=("gpu",), takes_type_list=True)
+    asked = asked._replace(**dict(request))
     defaults = {"qos": f"fp-{account}", "eligible_s": NOW_S - 60, "directives": Directives(**dict(says))}
+    defaults["submitted_s"] = next(_SUBMISSIONS)
     return Job(
         str(job_id),
         account,
@@ -47,16 +51,16 @@ def job(
     )
 
 
-def jobs(prefix, count, *arguments, **fields):
-    return [job(f"{prefix}{number:02}", *arguments, **fields) for number in range(count)]
+def jobs(prefix, how_many, *arguments, **fields):
+    return [job(f"{prefix}{number:02}", *arguments, **fields) for number in range(how_many)]
 
 
 def on(waiting, *nodes, ran_s=HOUR_S):
     """The job, running on these nodes. A node's name begins with its type."""
     gpu_type = nodes[0].rpartition("-")[0]
     holdings = tuple(Holding(node, gpu_type, waiting.request.gpus // len(nodes)) for node in nodes)
-    steering = waiting.steering._replace(gpu_type=gpu_type)
-    return replace(waiting, state=State.RUNNING, holdings=holdings, start_s=NOW_S - ran_s, steering=steering)
+    running = {"holdings": holdings, "start_s": NOW_S - ran_s, "partition": waiting.request.partitions[0]}
+    return replace(waiting, state=State.RUNNING, **running)
 
 
 def filling(prefix, account, nodes, **fields):
@@ -99,7 +103,7 @@ def why(job_id, snapshot, memory=None, **sections):
 
 def starts(snapshot, memory=None, **sections):
     """The type that each job starts on."""
-    schedule, _ = work_out(snapshot, memory or Memory(), settings(**sections))
+    schedule = work_out(snapshot, memory or Memory(), settings(**sections))
     return {job_id: placement[0].gpu_type for job_id, placement in schedule.placements.items()}
 
 
@@ -116,9 +120,10 @@ def limits(decided):
 
 
 def line(snapshot, decided):
-    """The jobs with a SiteFactor, in the order that Slurm will try them."""
-    lined = [one for one in written(snapshot, decided).jobs if one.steering.site_factor]
-    return [one.id for one in sorted(lined, key=lambda one: -one.priority)]
+    """The waiting jobs, in the order that Slurm will try them."""
+    waiting = [one for one in written(snapshot, decided).jobs if not one.holdings]
+    waiting += [other for other in snapshot.cpu_jobs if not other.nodes]
+    return [one.id for one in sorted(waiting, key=lambda one: (-one.priority, one.submitted_s))]
 
 
 def written(snapshot, decided):
@@ -126,6 +131,8 @@ def written(snapshot, decided):
     new_limits = {account: dict(by_type) for account, by_type in snapshot.limits.items()}
     for (account, gpu_type), gpus in limits(decided).items():
         new_limits.setdefault(account, {})[gpu_type] = gpus
+        if gpus is None:
+            del new_limits[account][gpu_type]
     queue = tuple(
         replace(one, steering=new, priority=one.priority - one.steering.site_factor + new.site_factor)
         for one in snapshot.jobs

@@ -3,7 +3,7 @@ from dataclasses import replace
 from slurm_plugin.model.job import ANYWHERE, Exemption, Holding, Place, State, Traits
 from slurm_plugin.model.plan import Memory
 from tests.policy import builders
-from tests.policy.builders import HOUR_S, NOW_S, edits, job, on, requeues, written
+from tests.policy.builders import HOUR_S, NOW_S, job, on, requeues, written
 
 NODES = ("a100-1", "a100-2", "a100-3", "a100-4")
 EAST, WEST = frozenset(NODES[:2]), frozenset(NODES[2:])
@@ -57,14 +57,14 @@ def test_a_sensitive_job_waits_for_a_machine_while_an_insensitive_one_takes_what
 def test_with_the_switch_off_it_starts_at_once():
     snapshot = cluster(flexible("a", 4, 1.0), busy=(2, 2, 3, 3))
     assert builders.starts(snapshot) == {"a": "a100"}
-    assert edits(builders.plan(snapshot))["a"].place == ANYWHERE
+    assert written(snapshot, builders.plan(snapshot)).jobs[0].steering.place == ANYWHERE
 
 
 def test_as_its_timers_run_out_it_takes_a_rack_and_then_anything():
     memory = Memory(waits_s={"machine 4": (HOUR_S, 3 * HOUR_S), "rack 4": (5 * HOUR_S, 5 * HOUR_S)})
 
     def after(hours, busy):
-        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S, limit_s=HOUR_S / 2), RIVAL, busy=busy)
+        snapshot = cluster(flexible("a", 4, 1.0, hours * HOUR_S, limit_s=HOUR_S), RIVAL, busy=busy)
         return bool(starts(snapshot, memory)), place("a", snapshot, memory)
 
     assert after(3.9, (2, 2, 3, 3)) == (False, Place(max_nodes=1))  # the mean, and two deviations
@@ -79,7 +79,7 @@ def test_a_timer_is_bounded_by_what_spreading_would_cost_and_by_the_admin():
         return not starts(snapshot, Memory(waits_s={"machine 4": (usual_s, usual_s)}))
 
     assert not waits(0.1, HOUR_S, 2, usual_s=DAY_S)
-    assert waits(1.0, HOUR_S, 2, usual_s=60)
+    assert waits(1.0, 2 * HOUR_S, 2, usual_s=60)
     assert not waits(5.0, DAY_S, 25, usual_s=DAY_S)
 
 

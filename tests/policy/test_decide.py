@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurm_plugin.model.job import Exemption, Obstacle, State, Traits
+from slurm_plugin.model.job import Exemption, Obstacle, State, Steering, Traits
 from slurm_plugin.model.plan import EditJob, Memory, Requeue, SetLimit
 from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.explain import explain
@@ -36,9 +36,11 @@ def test_each_switch_allows_only_its_own_changes():
     def only(switch):
         return plan(CONTESTED, enable={name: name == switch for name in SWITCHES})
 
-    assert kinds(plan(CONTESTED)) == {SetLimit, EditJob, Requeue}
+    assert kinds(plan(CONTESTED)) == {EditJob, Requeue}
     assert (kinds(only("limits")), kinds(only("requeues"))) == ({SetLimit}, set())
-    assert {new[:2] for new in edits(only("ordering")).values()} == {("a100", HOUR_S)}
+    assert {new._replace(site_factor=0) for new in edits(only("ordering")).values()} == {
+        Steering(None, HOUR_S)
+    }
     assert {new.site_factor for new in edits(only("gres_edits")).values()} == {0}
 
 
@@ -46,7 +48,12 @@ def test_each_switch_allows_only_its_own_changes():
 def test_the_cap_on_changes_defers_the_rest_and_no_requeue_goes_before_its_heir(most):
     decided = plan(CONTESTED, cycle={"max_changes": most})
     assert (len(decided.actions), decided.deferred) == (most, len(plan(CONTESTED).actions) - most)
-    assert {a.for_job_id for a in decided.actions if isinstance(a, Requeue)} <= edits(decided).keys()
+    heirs = {a.for_job_id for a in decided.actions if isinstance(a, Requeue)}
+    assert heirs & edits(plan(CONTESTED)).keys() <= edits(decided).keys()
+
+
+def test_a_cycle_makes_few_changes_where_slurmctld_rations_its_calls():
+    assert len(plan(replace(CONTESTED, calls_per_s=0.25)).actions) == 5
 
 
 def test_the_cap_on_changes_does_not_split_the_requeues_for_one_job():
@@ -101,10 +108,11 @@ def test_the_order_in_which_slurm_lists_things_changes_nothing(snapshot):
 
 
 @seeded
-@given(clusters())
-def test_a_schedule_fits_its_nodes_and_its_own_limits(snapshot):
-    schedule, _ = work_out(snapshot, Memory(), builders.settings())
-    limits = written(snapshot, plan(snapshot)).limits
+@given(st.booleans(), clusters())
+def test_a_schedule_fits_its_nodes_and_its_own_limits(is_ordering, snapshot):
+    switches = {"ordering": is_ordering}
+    schedule = work_out(snapshot, Memory(), builders.settings(enable=switches))
+    limits = written(snapshot, plan(snapshot, enable=switches)).limits
     held = [
         (one, schedule.placements.get(one.id, () if one.id in schedule.turns else one.holdings))
         for one in snapshot.jobs
@@ -120,14 +128,14 @@ def test_a_schedule_fits_its_nodes_and_its_own_limits(snapshot):
 @seeded
 @given(clusters())
 def test_no_gpu_idles_while_a_job_that_fits_it_waits_unless_why_gives_a_reason(snapshot):
-    schedule, _ = work_out(snapshot, Memory(), builders.settings())
+    schedule = work_out(snapshot, Memory(), builders.settings())
     sentences = explain(snapshot, Memory(), builders.settings())
     assert sentences.keys() == {one.id for one in snapshot.jobs}
     for one, menu, *_ in schedule.demand.waiting:
         for gpu_type, option in menu.options.items():
             if one.id not in schedule.placements and schedule.room.find(one.request, gpu_type, option.nodes):
                 excuse = sentences[one.id].partition(f"{gpu_type} has idle GPUs, but ")[2]
-                assert excuse.startswith(("it would run at", "they are kept for a larger job"))
+                assert excuse.startswith(("it would finish in about", "they are kept for a larger job"))
 
 
 def test_a_job_that_does_not_start_is_noticed_as_soon_after_the_clock_has_gone_back():

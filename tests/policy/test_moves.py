@@ -12,7 +12,6 @@ from tests.policy.builders import (
     filling,
     job,
     jobs,
-    line,
     on,
     plan,
     requeues,
@@ -105,14 +104,14 @@ def test_scattered_jobs_are_moved_off_the_emptiest_node_for_a_large_one():
     snapshot = cluster(*running, job("large", gpus=4), nodes=nodes)
     decided = plan(snapshot)
     assert list(requeues(decided)) == ["a100-2/00"]
-    assert line(snapshot, decided) == ["large"]
-    assert requeues(decided)["a100-2/00"].new.site_factor > 0
+    assert requeues(decided)["a100-2/00"].new.site_factor < 0  # or it could take its own GPU back
 
 
 def test_a_long_job_moves_to_a_faster_type_with_its_own_time_limit():
     slow = on(job(1, limit_s=DAY_S, says=MOVABLE), "t4-1")
     (move,) = requeues(plan(cluster(slow))).values()
-    assert (move.new[:2], move.reason) == (("a100", DAY_S), "it runs 6.0 times as fast on a100")
+    assert (move.new.types, move.new.time_limit_s) == (("a100",), DAY_S)
+    assert move.reason == "it runs 6.0 times as fast on a100"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +140,7 @@ def test_two_jobs_swap_types_when_one_gains_far_more_than_the_other_loses():
     eager = on(job("eager", gpus=4, limit_s=7 * DAY_S, says=MOVABLE), "t4-1")
     easy = on(job("easy", gpus=4, limit_s=7 * DAY_S, says=MOVABLE | {"profile": "modest"}), "a100-1")
     moves = requeues(plan(cluster(eager, easy, nodes=["a100-1", "t4-1"])))
-    assert {job_id: (move.new.gpu_type, move.for_job_id) for job_id, move in moves.items()} == {
+    assert {job_id: (*move.new.types, move.for_job_id) for job_id, move in moves.items()} == {
         "eager": ("a100", None),
         "easy": ("t4", "eager"),
     }

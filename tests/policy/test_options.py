@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from slurm_plugin.model.cluster import Account, GpuType, Partition, Qos
-from slurm_plugin.model.job import Steering
+from slurm_plugin.model.job import Steering, Traits
 from slurm_plugin.policy.options import Menus
 from tests.policy.builders import (
     HOUR_S,
@@ -14,9 +14,8 @@ from tests.policy.builders import (
     job,
     on,
     plan,
+    requeues,
     settings,
-    why,
-    written,
 )
 
 A100_FULL = filling("busy", "lab-b", ["a100-1", "a100-2"])
@@ -51,11 +50,21 @@ def test_a_job_that_lists_several_partitions_may_use_the_type_of_each_that_is_up
     assert types_for(one, cluster(one, partitions=partitions)) == ["t4"]
 
 
-def test_a_mig_slice_is_only_for_jobs_that_name_it_or_have_nothing_else():
+def test_a_mig_slice_comes_last_and_a_job_that_has_run_is_not_moved_to_one():
     snapshot = cluster(nodes=["a100-1", "1g.5gb-1"])
-    assert types_for(job(1), snapshot) == ["a100"]
-    assert types_for(job(1, says={"types": ("a100", "1g.5gb")}), snapshot) == ["a100", "1g.5gb"]
-    assert types_for(job(1), cluster(nodes=["1g.5gb-1"])) == ["1g.5gb"]
+    assert types_for(job(1), snapshot) == ["a100", "1g.5gb"]
+    assert types_for(on(job(1), "a100-1"), snapshot) == ["a100"]
+
+
+def test_a_type_may_be_named_in_any_letter_case():
+    assert types_for(job(1, says={"speeds": (("A100", 2.5), ("v100", 1.0))})) == ["a100", "v100"]
+    assert types_for(job(1, says={"types": ("T4",)})) == ["t4"]
+
+
+def test_the_memory_that_other_jobs_have_used_keeps_a_job_off_small_gpus_only_for_so_long():
+    assert types_for(job(1, traits=Traits(peak_mem_mib=30_000))) == ["a100"]
+    overdue = job(1, traits=Traits(peak_mem_mib=30_000), eligible_s=NOW_S - 49 * HOUR_S)
+    assert types_for(overdue) == ["a100", "v100", "t4"]
 
 
 def test_a_type_that_the_catalogue_lacks_counts_as_the_slowest_known():
@@ -71,10 +80,10 @@ def test_a_job_that_has_run_gets_less_memory_only_if_its_need_is_declared():
     assert types_for(on(job(1, says={"gpu_mem_mib": 8192}), "a100-1")) == ["a100", "v100", "t4"]
 
 
-def test_a_slower_type_raises_the_time_limit_from_the_original_each_time():
+def test_a_time_limit_rules_out_no_type_and_one_that_was_raised_is_put_back():
     once_raised = replace(job(1), steering=Steering("t4", 5 * HOUR_S))
-    assert edits(plan(cluster(*A100_FULL, once_raised)))["1"][:2] == ("v100", 2 * HOUR_S)
-    assert edits(plan(cluster(once_raised)))["1"][:2] == ("a100", HOUR_S)
+    snapshot = cluster(*A100_FULL, once_raised, max_time_s=HOUR_S)
+    assert edits(plan(snapshot))["1"] == Steering(None, HOUR_S, types=("a100", "v100", "t4"), preferred=3)
 
 
 @pytest.mark.parametrize(
@@ -83,39 +92,20 @@ def test_a_slower_type_raises_the_time_limit_from_the_original_each_time():
         ({"max_time_s": 3 * HOUR_S}, {}),
         ({"qos": {"fp-lab-a": Qos("fp-lab-a", max_wall_s=3 * HOUR_S)}}, {}),
         ({"accounts": {"lab-a": Account("lab-a", max_wall_s=3 * HOUR_S)}}, {}),
-        ({}, {"deadline_s": NOW_S + 5 * HOUR_S + 60}),
+        ({}, {"max_time_s": 3 * HOUR_S}),
+        ({}, {"deadline_s": NOW_S + 3.5 * HOUR_S + 60}),
     ],
 )
-def test_a_type_that_would_need_more_time_than_is_allowed_is_ruled_out(site, fields):
+def test_the_limit_of_a_job_that_fairpack_slows_stays_within_every_limit_of_the_sites(site, fields):
     one = job(1, **fields)
-    assert types_for(one, cluster(one, **site)) == ["a100", "v100"]
+    menus = Menus(cluster(one, **site), settings())
+    option = menus.of(one).options["a100"]
+    assert [menus.slowed_limit_s(one, option, kept) for kept in (2 / 3, 0.25)] == [2 * HOUR_S, 3 * HOUR_S]
+    assert [menus.has_time_for(one, option, kept) for kept in (2 / 3, 0.25)] == [True, False]
 
 
-def test_why_names_the_time_that_rules_out_an_idle_type():
-    snapshot = cluster(*A100_FULL, job(1), max_time_s=HOUR_S)
-    assert "v100 is ruled out: it would need 2h there" in why("1", snapshot)
-
-
-def test_where_limits_cover_the_slowest_type_none_is_raised_or_ruled_out():
-    snapshot = cluster(*A100_FULL, job(1), max_time_s=HOUR_S)
-    assert edits(plan(snapshot, admission={"time_limits_cover": "slowest"}))["1"][:2] == ("v100", HOUR_S)
-
-
-def test_an_interactive_job_takes_a_slower_type_with_what_time_there_is():
-    snapshot = cluster(*A100_FULL, job(1, interactive=True), max_time_s=90 * 60)
-    assert edits(plan(snapshot))["1"][:2] == ("v100", 90 * 60)
-
-
-def test_a_job_that_no_one_type_can_hold_goes_back_to_what_its_owner_wrote():
-    snapshot = cluster(job(1, gpus=8, nodes=2), drained=["a100-1", "v100-1", "t4-1"])
-    assert edits(plan(snapshot)) == {"1": Steering(None, HOUR_S, 0)}
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [{"says": {"types": ("a100",)}}, {"says": {"gpu_mem_mib": 30_000}}, {"restarts": 1, "ran_on": "a100"}],
-)
-@pytest.mark.parametrize("typed", ["a100", None])
-def test_a_job_whose_only_type_is_drained_waits_for_it_typed(fields, typed):
-    snapshot = cluster(job(1, typed=typed, **fields), drained=["a100-1", "a100-2"])
-    assert written(snapshot, plan(snapshot)).jobs[0].steering.gpu_type == "a100"
+@pytest.mark.parametrize(("max_time_s", "limits_s"), [(None, [400 * 60]), (2 * HOUR_S, [])])
+def test_a_slower_type_is_tried_only_with_the_time_to_finish_there(max_time_s, limits_s):
+    tried = job(1, says={"movable": True, "gpu_mem_mib": 1}, traits=Traits(trial_type="t4"))
+    moves = requeues(plan(cluster(on(tried, "a100-1"), max_time_s=max_time_s)))
+    assert [move.new.time_limit_s for move in moves.values()] == limits_s

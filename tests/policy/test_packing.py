@@ -227,15 +227,16 @@ def test_a_job_that_has_just_landed_beside_a_stranger_leaves_even_if_it_is_not_m
 
 def test_one_of_a_pair_moves_to_a_gpu_that_nobody_wants():
     decided = plan(cluster(*pair("hog"), idle=[1]))
-    assert [(r.new.gpu_type, r.new.seat) for r in requeues(decided).values()] == [("a100", None)]
+    assert [(r.new.gpu_type, r.new.seat) for r in requeues(decided).values()] == [(None, None)]
 
 
 def test_shared_gpus_are_charged_to_the_account_and_taken_off_its_limit():
     others = (job(f"b{n}", "lab-b", limit_s=DAY_S) for n in range(4))
     sharing = (one for device in (0, 1) for one in pair(account="lab-c", device=device))
-    decided = plan(cluster(*sharing, *others), moves={"max_restarts": 0})
+    ceilings = Memory(ceilings={"lab-c": {"a100": 3}})
+    decided = plan(cluster(*sharing, *others), ceilings, moves={"max_restarts": 0})
     (standing,) = (s for s in decided.standings if s.account == "lab-c")
-    assert (standing.used, limits(decided)["lab-c", "a100"]) == (2, 0)
+    assert (standing.used, limits(decided)["lab-c", "a100"]) == (2, 1)
     assert standing.grant > 0
 
 

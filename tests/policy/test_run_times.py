@@ -2,30 +2,55 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.model.plan import Memory
-from slurm_plugin.policy.run_times import TYPICAL_USE, habits
-from tests.policy.builders import HOUR_S, NOW_S, cluster, job, jobs, on, plan
+from slurm_plugin.model.plan import Memory, Tally
+from slurm_plugin.policy import run_times
+from slurm_plugin.policy.decide import work_out
+from slurm_plugin.policy.run_times import TYPICAL_USE
+from tests.policy.builders import HOUR_S, NOW_S, cluster, job, jobs, on, plan, settings
 
 DAY_S = 24 * HOUR_S
-A100_ONLY = {"limit_s": DAY_S, "request": {"named_type": "a100"}}
 
 
-def after(running, still_there):
+def after(running, still_there=()):
     first = plan(cluster(*running), Memory())
-    return habits(plan(replace(cluster(*still_there), now_s=NOW_S + 60), first.memory).memory)
+    return plan(replace(cluster(*still_there), now_s=NOW_S + 60), first.memory).memory
 
 
-def test_an_account_whose_jobs_end_early_is_expected_to_do_so_again():
-    brief = [
-        on(one, f"a100-{1 + n % 2}", ran_s=0.01 * DAY_S) for n, one in enumerate(jobs("a", 7, **A100_ONLY))
-    ]
-    lasting = on(job("b", "lab-b", **A100_ONLY), "a100-2", ran_s=0.9 * DAY_S)
-    learned = after([*brief, lasting], [lasting])
-    assert learned["lab-a"] < TYPICAL_USE / 4
-    assert learned["lab-a"] < learned["a newcomer"] < learned["lab-b"]
+def forecast_s(memory, *arguments, **fields):
+    snapshot = cluster(job("new", *arguments, **{"limit_s": DAY_S} | fields))
+    return work_out(snapshot, memory, settings()).demand.waiting[0].run_s
+
+
+def ran(prefix, ran_s, **fields):
+    return [on(one, "a100-1", ran_s=ran_s) for one in jobs(prefix, 2, limit_s=DAY_S, **fields)]
+
+
+def test_a_job_is_forecast_from_its_users_jobs_and_most_from_those_of_its_name():
+    memory = after(
+        [*ran("a", 600, user="ann", name="eval"), *ran("b", 20 * HOUR_S, user="ann", name="train")]
+    )
+    evaluating, other, training = (forecast_s(memory, user="ann", name=n) for n in ("eval", "new", "train"))
+    assert evaluating < other / 2 < other < training
+
+    memory = after([*ran("a", 600, user="ann"), *ran("b", 20 * HOUR_S, user="bo")])
+    assert forecast_s(memory, user="ann") < forecast_s(memory, user="cy") / 2
 
 
 def test_a_requeue_is_not_taken_for_an_early_end():
-    running = on(job(1, **A100_ONLY), "a100-1", ran_s=600)
-    assert after([running], [job(1, restarts=1, **A100_ONLY)])["lab-a"] == pytest.approx(TYPICAL_USE)
-    assert after([running], [])["lab-a"] < 0.8 * TYPICAL_USE
+    running = on(job(1, limit_s=DAY_S), "a100-1", ran_s=60)
+    assert forecast_s(after([running], [job(1, restarts=1, limit_s=DAY_S)])) >= TYPICAL_USE * DAY_S
+    assert forecast_s(after([running])) < TYPICAL_USE * DAY_S / 2
+
+
+def test_no_speeds_that_a_job_states_make_it_look_shorter():
+    claim = {"speeds": (("a100", 1.0), ("t4", 0.01))}
+    assert forecast_s(Memory(), says=claim) == forecast_s(Memory()) == pytest.approx(TYPICAL_USE * DAY_S)
+    histories = (after([on(job(1, limit_s=DAY_S, says=says), "t4-1")]) for says in (claim, {}))
+    assert len({forecast_s(memory) for memory in histories}) == 1
+
+
+def test_only_the_newest_groups_are_remembered(monkeypatch):
+    monkeypatch.setattr(run_times, "MOST_GROUPS", 5)
+    first = plan(cluster(on(job(1), "a100-1")), Memory(tallies=dict.fromkeys("abcdef", Tally(1, 1))))
+    tallies = plan(cluster(), first.memory).memory.tallies
+    assert (len(tallies), list(tallies)[:2]) == (5, ["f", "lab-a"])

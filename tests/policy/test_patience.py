@@ -1,0 +1,74 @@
+from dataclasses import replace
+
+import pytest
+
+from slurm_plugin.model.job import Traits
+from tests.policy.builders import HOUR_S, NOW_S, cluster, edits, filling, job, jobs, on, plan, starts, why
+
+DAY_S = 24 * HOUR_S
+HUNGRY, MODEST = {"profile": "hungry"}, {"profile": "modest"}
+FASTER_NODES = ["a100-1", "a100-2", "v100-1", "v100-2"]
+ONLY_T4_FREE = filling("busy", "lab-b", FASTER_NODES, limit_s=2 * HOUR_S)
+
+
+def test_a_long_job_waits_for_a_better_type_and_why_gives_both_forecasts_and_the_bound():
+    snapshot = cluster(*ONLY_T4_FREE, job(1, limit_s=DAY_S, says=HUNGRY))
+    assert (starts(snapshot), edits(plan(snapshot))["1"].types) == ({}, ("a100",))
+    assert (
+        "t4 has idle GPUs, but it would finish in about 1d4h there, and in about 5h49m by waiting for a100, "
+        "so it waits up to 1d23h more"
+    ) in why("1", snapshot)
+
+
+def test_the_wait_for_a_better_type_ends():
+    waiting = job(1, limit_s=DAY_S, says=HUNGRY)
+    waiting = replace(waiting, steering=waiting.steering._replace(types=("a100",)))
+    decided = plan(cluster(*ONLY_T4_FREE, waiting), admission={"max_wait_for_better_type": "1m"})
+    assert edits(decided)["1"].types == ("a100", "v100", "t4")
+
+
+def test_no_job_waits_for_gpus_that_will_be_busy_for_long():
+    lasting = filling("busy", "lab-b", FASTER_NODES, limit_s=30 * DAY_S)
+    assert starts(cluster(*lasting, job(1, limit_s=DAY_S, says=HUNGRY))) == {"1": "t4"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"says": {}},  # a time limit alone is no evidence
+        {"says": MODEST},
+        {"says": HUNGRY | {"movable": True}},
+        {"limit_s": HOUR_S},
+        {"interactive": True},
+        {"has_fixed_priority": True},
+        {"deadline_s": NOW_S + 2 * DAY_S},
+        {"request": {"has_prefer": True}},
+        {"request": {"takes_type_list": False}},
+    ],
+)
+def test_these_jobs_take_the_slow_type_at_once(fields):
+    assert starts(cluster(*ONLY_T4_FREE, job(1, **{"limit_s": DAY_S, "says": HUNGRY} | fields))) == {
+        "1": "t4"
+    }
+
+
+def test_learned_speeds_count_once_a_job_like_it_has_been_seen_to_end():
+    one = job(1, limit_s=DAY_S, traits=Traits(speeds=(("a100", 6.0), ("v100", 2.0), ("t4", 1.0))))
+    snapshot = cluster(*ONLY_T4_FREE, one)
+    history = plan(cluster(on(replace(one, id="0"), "a100-1", ran_s=10 * HOUR_S))).memory
+    assert (starts(snapshot), starts(snapshot, history)) == ({"1": "t4"}, {})
+
+
+def test_the_far_end_of_a_long_queue_takes_the_slow_type():
+    started = starts(cluster(*ONLY_T4_FREE, *jobs("a", 90, limit_s=DAY_S, says=HUNGRY)))
+    assert len(started) == 8
+    assert "a00" not in started
+
+
+def test_no_job_declines_an_idle_gpu_to_wake_a_node():
+    snapshot = cluster(
+        *ONLY_T4_FREE, job(1, limit_s=DAY_S, says=HUNGRY), nodes=[*FASTER_NODES, "a100-3", "t4-1"]
+    )
+    nodes = tuple(replace(node, is_powered_down=node.name == "a100-3") for node in snapshot.nodes)
+    steering = edits(plan(replace(snapshot, nodes=nodes))).get("1", snapshot.jobs[-1].steering)
+    assert (steering.gpu_type, steering.types) == (None, ())
