@@ -4,13 +4,13 @@ import re
 
 from testbed import ADMIN, wait_until
 
-from tests.cluster.controller_site import ask, await_full, cycle, limits, submit_many
+from tests.cluster.controller_site import ask, cycle, fill, limits, submit_many, traces
 
 
 def make_stock(cluster):
-    cluster.configure(
-        plugin=False, settings={"AccountingStorageTRES": "gres/gpu", "AccountingStorageEnforce": "qos"}
-    )
+    stock = {"AccountingStorageTRES": "gres/gpu", "AccountingStorageEnforce": "qos"}
+    stock |= {"AccountingStoreFlags": "", "JobFileAppend": ""}
+    cluster.configure(plugin=False, type_features=False, settings=stock)
     cluster.run(
         "sacctmgr -i modify account lab-a,lab-b,lab-c set DefaultQOS=-1 && "
         "sacctmgr -i modify account lab-a,lab-b,lab-c set QOS=normal && "
@@ -24,7 +24,11 @@ def follow(cluster, printed):
     """Do each step as its heading says."""
     for heading, block in re.findall(r"(?m)^\d\. (.*)\n\n((?:    .*\n)+)", printed):
         lines = [line.strip() for line in block.splitlines()]
-        if "slurm.conf" in heading:
+        if "Features=" in heading:
+            nodes = {"a100": "n[1-2]", "t4": "n[5-6]", "v100": "n[3-4]"}
+            assert lines == [f"NodeName={names} Features={kind}" for kind, names in nodes.items()]
+            cluster.configure(type_features=True)
+        elif "slurm.conf" in heading:
             assert "Have Slurm read them" in printed
             cluster.configure(settings=dict(line.split("=", 1) for line in lines))
         elif "cron.d" in heading:
@@ -38,29 +42,39 @@ def follow(cluster, printed):
 def test_following_init_satisfies_doctor_and_nothing_changes_until_a_switch_is_on(cluster):
     make_stock(cluster)
     printed = cluster.fairpack("init").stdout
-    assert "a QoS for each account" in printed
-    assert cluster.fairpack("doctor", check=False).stdout.count("FAIL") >= 7
+    assert "QOS" not in printed
+    assert "add qos" not in printed
+    assert cluster.fairpack("doctor", check=False).stdout.count("FAIL") >= 6
     follow(cluster, printed)
 
-    for kind in ("a100", "v100", "t4"):
-        cluster.submit(f"--gres=gpu:{kind}:4 --nodes=2", user="user-c")
-    await_full(cluster)
-    waiting = [job for user in ("user-a", "user-b") for job in submit_many(cluster, 4, user=user)]
-    assert cluster.show(waiting[0], "QOS") == "fp-lab-a"
+    fill(cluster)
+    waiting = [
+        job
+        for user in ("user-a", "user-b")
+        for job in submit_many(cluster, 4, "--gres=gpu:1 -t 30", user=user)
+    ]
     assert cycle(cluster) == []
     assert {finding["level"] for finding in ask(cluster, "doctor")["findings"]} == {"ok"}
-    assert (cluster.show(waiting[0], "tres-per-node"), limits(cluster)) == ("gres/gpu:1", set())
+    assert (traces(cluster, waiting), limits(cluster)) == ({}, set())
     assert "only observes" in cluster.fairpack("status", "user-a").stdout
 
     cluster.run("sed -i '/^\\[enable/,/^$/s/= false/= true/' /etc/fairpack/fairpack.toml", ADMIN)
-    assert {action["kind"] for action in cycle(cluster)} == {"limit", "edit"}
-    assert limits(cluster)
-    assert re.fullmatch(r"gres/gpu:\w+:1", cluster.show(cluster.submit("--gres=gpu:1"), "tres-per-node"))
+    assert {action["kind"] for action in cycle(cluster)} == {"edit"}
+    assert set(traces(cluster, waiting)) == set(waiting)
+    assert cluster.show(cluster.submit("--gres=gpu:1"), "Feature").startswith("[a100|v100|")
 
     cluster.fairpack("pause")
-    assert (cycle(cluster), limits(cluster)) == ([], set())
+    assert (cycle(cluster), traces(cluster, waiting)) == ([], {})
     cluster.run("scancel --user=user-c")
     wait_until(lambda: set(cluster.queue("State").values()) == {("RUNNING",)}, what="stock Slurm to go on")
+
+
+def test_the_commands_that_init_prints_keep_a_nodes_features_and_give_each_type_its_own(cluster):
+    cluster.configure(type_features=False)
+    cluster.run("scontrol update NodeName=n[1,5] AvailableFeatures=ib,t4 ActiveFeatures=ib,t4")
+    cluster.run(" && ".join(re.findall(r"(?m)^    (scontrol update .*)", cluster.fairpack("init").stdout)))
+    assert cluster.run("sinfo -hN -n n1,n5 -o %b").stdout.split() == ["ib,t4,a100", "ib,t4,gpu_t4"]
+    assert "Each GPU type has a node feature" in cluster.fairpack("doctor", check=False).stdout
 
 
 def test_init_leaves_a_sites_own_qos_alone_and_doctor_warns_of_preemption_that_cancels(cluster):

@@ -6,19 +6,24 @@ import pytest
 from testbed import ADMIN, wait_until
 
 from tests.cluster.controller_site import (
+    CAPPED,
     MOVABLE,
     SLEEP,
+    add_settings,
     ask,
     await_full,
     cycle,
     cycle_until,
     describe,
+    fill,
     held_by,
     in_use,
     install,
     limits,
     restarts,
+    site_factors,
     submit_many,
+    traces,
 )
 
 GAINS_MUCH = f"#FAIRPACK profile=gains-much\n{MOVABLE}{SLEEP}"
@@ -57,12 +62,12 @@ def test_from_cron_the_account_that_gains_most_ends_up_on_the_a100s(cluster):
     assert standings["lab-a", "a100"]["share"] > standings["lab-b", "a100"]["share"]
 
 
-def test_the_same_holds_with_a_partition_for_each_type_and_limits_on_associations(cluster):
+def test_the_same_holds_with_a_partition_for_each_type(cluster):
     install(cluster, "association", partitions="per-type")
     arrive_at_a_full_cluster(cluster, "--partition=a100,v100,t4")
     cycle_until(cluster, lambda: is_sorted_by_gain(cluster), "lab-a to the a100s")
     assert len(cluster.queue()) == 50
-    assert {line.split("|")[0] for line in limits(cluster)} == {"lab-a", "lab-b"}
+    assert limits(cluster) == set(), "the order is enough"
 
 
 def test_a_newcomer_gets_its_share_from_jobs_that_opted_in_and_then_nothing_changes(cluster):
@@ -146,7 +151,7 @@ def test_no_other_qos_or_edit_lets_an_account_keep_more_than_its_share(cluster, 
     assert (held_by(cluster, "lab-a"), held_by(cluster, "lab-b")) == (4, 4), describe(cluster)
 
 
-def test_waiting_jobs_take_idle_slower_gpus_at_once_with_time_limits_within_max_time(cluster):
+def test_new_jobs_take_idle_slower_gpus_without_a_cycle_and_keep_their_time_limits(cluster):
     short = "PartitionName=short Nodes=n[1-6] MaxTime=90"
     install(cluster, fast_scheduler=False, extra_lines=(short,))
     cluster.submit("--gres=gpu:a100:4 --nodes=2")
@@ -155,14 +160,14 @@ def test_waiting_jobs_take_idle_slower_gpus_at_once_with_time_limits_within_max_
     cluster.submit("--gres=gpu:a100:4", user="user-b")
     capped = cluster.submit("--gres=gpu:1 -p short -t 60", f"#FAIRPACK profile=gains-much\n{SLEEP}", "user-c")
     free = cluster.submit("--gres=gpu:1 -t 60", f"#FAIRPACK profile=gains-much\n{SLEEP}", "user-c")
+    for job_id in (capped, free):
+        cluster.await_state(job_id)
+    cycle(cluster)
+    for job_id in (capped, free):
+        assert (cluster.gpu_types_of(job_id), cluster.show(job_id, "TimeLimit")) == ({"t4"}, "1:00:00")
 
-    cycle_until(cluster, lambda: cluster.show(free, "State") == "RUNNING", "a start on t4", cycles=2)
-    assert (cluster.gpu_types_of(free), cluster.show(free, "TimeLimit")) == ({"t4"}, "4:00:00")
-    assert (cluster.show(capped, "State"), cluster.show(capped, "TimeLimit")) == ("PENDING", "1:00:00")
-    assert "t4 is ruled out" in cluster.fairpack(f"why {capped}", "user-c").stdout
 
-
-def test_no_rule_of_the_sites_strands_a_job_on_the_type_that_it_was_given(cluster):
+def test_no_rule_of_the_sites_strands_a_job_that_could_start_on_another_type(cluster):
     cluster.run(
         "sacctmgr -i add qos one-gpu MaxTRESPerUser=gres/gpu=1 && "
         "sacctmgr -i add qos one-a100 MaxTRESPerUser=gres/gpu:a100=1 && "
@@ -178,6 +183,7 @@ def test_no_rule_of_the_sites_strands_a_job_on_the_type_that_it_was_given(cluste
     cluster.await_state(cluster.submit("-G1 -p rationed", user="user-c"))
     cluster.await_state(cluster.submit("--gpus=a100:7", user="user-b"))
     cluster.run("sacctmgr -i modify account lab-a set GrpTRES=gres/gpu:a100=0")
+    cycle(cluster)
     jobs = [
         cluster.submit("-G1 -t 60"),
         cluster.submit("-G1 -t 60 -p brief,slow", user="user-b"),
@@ -185,10 +191,7 @@ def test_no_rule_of_the_sites_strands_a_job_on_the_type_that_it_was_given(cluste
         cluster.submit("-G2 -t 60 -p capped", user="user-b"),
         cluster.submit("-G1 -t 60 -p slow,rationed", user="user-c"),
     ]
-    wait_until(lambda: ("AssocGrpGRES",) in cluster.queue("Reason").values())
-    cycle_until(
-        cluster, lambda: set(cluster.queue("State").values()) == {("RUNNING",)}, "every job a start", 2
-    )
+    wait_until(lambda: set(cluster.queue("State").values()) == {("RUNNING",)}, what="every job to start")
     assert not any("a100" in cluster.gpu_types_of(job_id) for job_id in jobs)
 
 
@@ -197,9 +200,8 @@ def test_release_puts_back_every_limit_and_waiting_job(cluster, on, target):
     cluster.run(f"sacctmgr -i modify {target} set GrpTRES=cpu=500,gres/gpu:a100=7")
     found = limits(cluster)
     install(cluster, on)
-    for kind in ("a100", "v100", "t4"):
-        cluster.submit(f"--gres=gpu:{kind}:4 --nodes=2", user="user-c")
-    await_full(cluster)
+    fill(cluster)
+    add_settings(cluster, CAPPED)
     asked = {}
     for user in ("user-a", "user-b"):
         asked |= dict.fromkeys(submit_many(cluster, 8, "--gres=gpu:2 -t 30", user=user), "gres/gpu:2")
@@ -209,15 +211,16 @@ def test_release_puts_back_every_limit_and_waiting_job(cluster, on, target):
     held = cluster.submit("--gres=gpu:1 --hold")
     cycle(cluster)
     assert limits(cluster) != found
-    assert any(int(factor) for factor in cluster.run("sprio -h -o %S").stdout.split())
+    assert any(site_factors(cluster))
 
     cluster.fairpack("release")
     assert limits(cluster) == found
     queue = cluster.queue("tres-per-node", "TimeLimit")
     assert {job_id: queue[job_id] for job_id in asked} == {i: (gres, "30:00") for i, gres in asked.items()}
-    assert set(cluster.run("sprio -h -o %S").stdout.split()) == {"0"}
+    assert site_factors(cluster) == {0}
+    assert list(traces(cluster, asked).values()) == [{"type": "gres/gpu:v100:1"}]
     assert cluster.show(held, "Reason") == "JobHeldUser"
-    assert cluster.show(cluster.submit("--gres=gpu:1"), "tres-per-node") == "gres/gpu:1"
+    assert traces(cluster, [cluster.submit("--gres=gpu:1 -t 30")]) == {}
 
 
 def test_a_cycle_killed_in_a_requeue_leaves_no_job_held_after_the_next(cluster):
@@ -245,12 +248,11 @@ def test_a_cycle_killed_in_a_requeue_leaves_no_job_held_after_the_next(cluster):
 
 
 def test_a_plan_is_the_same_in_any_environment_and_from_a_snapshot_and_changes_nothing(cluster):
-    for kind in ("a100", "v100", "t4"):
-        cluster.submit(f"--gres=gpu:{kind}:4 --nodes=2", user="user-c")
-    await_full(cluster)
+    fill(cluster)
     cluster.submit("--gres=gpu:2 --job-name=$'\\e[2J[bold]a|b\\nc'")
     cluster.submit("--gres=gpu:2", user="user-b")
-    before = cluster.queue("tres-per-node", "TimeLimit", "admin_comment")
+    fields = ("tres-per-node", "TimeLimit", "Feature", "admin_comment")
+    before = cluster.queue(*fields)
 
     plan = ask(cluster, "plan")
     assert plan["actions"]
@@ -259,7 +261,7 @@ def test_a_plan_is_the_same_in_any_environment_and_from_a_snapshot_and_changes_n
     assert json.loads(cluster.run("fairpack plan --format json", ADMIN, env=misleading).stdout) == plan
     cluster.fairpack("snapshot saved.json")
     assert ask(cluster, "plan --snapshot saved.json") == plan
-    assert (cluster.queue("tres-per-node", "TimeLimit", "admin_comment"), limits(cluster)) == (before, set())
+    assert (cluster.queue(*fields), limits(cluster)) == (before, set())
 
     cluster.run(
         "\n".join(

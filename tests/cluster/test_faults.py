@@ -8,14 +8,17 @@ from testbed import ADMIN, Recipe, wait_until
 
 from tests.cluster import packing_site
 from tests.cluster.controller_site import (
+    CAPPED,
     MOVABLE,
     SLEEP,
     SWITCHES,
+    add_settings,
     cycle,
     cycle_until,
     describe,
     limits,
     restarts,
+    site_factors,
 )
 
 HOME = f"/home/{ADMIN}"
@@ -30,10 +33,11 @@ history = false
 # Slurm's own commands, with the script `cue` sourced before and after each one that writes.
 SHIM = f"""#!/bin/bash
 line="${{0##*/}} $*"
+(( $# )) || {{ batch=$(cat); line="scontrol ${{batch//$'\\n'/; }}"; }}
 [[ $line =~ ^(scancel|sacctmgr\\ --immediate|scontrol\\ (update|requeuehold|hold|release)) ]] ||
     exec "/usr/bin/${{0##*/}}" "$@"
 moment="before $line"; . {HOME}/cue
-"/usr/bin/${{0##*/}}" "$@"; status=$?
+"/usr/bin/${{0##*/}}" "$@" <<< "$batch"; status=$?
 moment="after $line"; . {HOME}/cue
 exit $status
 """
@@ -78,7 +82,7 @@ def _no_runaway_jobs(cluster):
 def install(cluster, settings, command_timeout_s=120):
     """A pause at a cue counts towards the timeout."""
     cluster.write("shim", SHIM, ADMIN)
-    links = "for name in squeue sinfo sacct sacctmgr scancel scontrol; do ln -s ../shim bin/$name; done"
+    links = "for name in s{queue,info,acct,acctmgr,cancel,control,prio}; do ln -s ../shim bin/$name; done"
     cluster.run(f"rm -rf {STATE_DISK}; touch cue; mkdir bin; {links}", ADMIN)
     cluster.write_settings(f"{settings}{SETTINGS}[cycle]\ncommand_timeout = '{command_timeout_s}s'\n")
     cycle(cluster)
@@ -96,6 +100,7 @@ class Crowded:
         scripts = [f"{MOVABLE}{lines}{NOTE_THE_RUN}{WAIT}" for lines in ("", second_victim)]
         self.victims = [cluster.submit("--gres=gpu:1", script) for script in scripts]
         wait_until(lambda: all(cluster.read(f"runs-{job_id}", "user-a") for job_id in self.victims))
+        add_settings(cluster, CAPPED)
         self.on_hold = cluster.submit("--gres=gpu:1 --hold")
         self.heir = cluster.submit("--gres=gpu:2", SLEEP, "user-b")
         self.rivals = [cluster.submit("--gres=gpu:4", SLEEP, user) for user in ("user-a", "user-b")]
@@ -139,9 +144,10 @@ class Crowded:
     def assert_as_found(self):
         self.assert_unharmed()
         assert limits(self.cluster) == self.found
-        assert set(self.cluster.run("sprio -h -o %S").stdout.split()) <= {"0"}
-        queue = self.cluster.queue("State", "tres-per-node")
-        assert not any(state == "PENDING" and gres.count(":") > 1 for state, gres in queue.values())
+        assert site_factors(self.cluster) <= {0}
+        queue = self.cluster.queue("State", "tres-per-node", "Feature").values()
+        waiting = {(gres.count(":"), features) for state, gres, features in queue if state == "PENDING"}
+        assert waiting <= {(1, "(null)")}, describe(self.cluster)
 
 
 @contextmanager
@@ -299,10 +305,20 @@ def test_while_slurmdbd_is_down_the_watchdog_puts_the_jobs_back_and_later_the_li
     with signalled(cluster) as strike:
         cycle(cluster)
         strike("slurmdbd", "KILL")
-        assert cluster.fairpack("release --if-stale 1s", check=False).returncode == 1
-        assert set(cluster.run("sprio -h -o %S").stdout.split()) == {"0"}
+        assert "stay until slurmdbd answers" in cluster.fairpack("release --if-stale 1s").stderr
+        assert site_factors(cluster) == {0}
     cluster.fairpack("release --if-stale 1s")
     site.assert_as_found()
+
+
+@pytest.mark.parametrize("moment", ["after scontrol requeuehold", "after scontrol hold"])
+def test_a_job_that_is_held_when_the_state_is_lost_is_released(cluster, moment):
+    site = Crowded(cluster)
+    cluster.write("cue", f'[[ $moment != "{moment}"* ]] || kill -9 $PPID', ADMIN)
+    assert cluster.fairpack("run", check=False).returncode != 0
+    wait_until(site.held, what="a job to be held")
+    cluster.run(f"rm -r {STATE_DISK}; : > cue", ADMIN)
+    site.assert_release_puts_all_back()
 
 
 def test_a_second_cycle_stands_back_and_a_release_waits_its_turn(cluster):

@@ -66,6 +66,6 @@ def test_installed_outside_the_checkout_it_runs_the_demo_a_cycle_and_the_wrapper
 
     command = "printenv FAIRPACK_GPUS_PER_NODE"
     job = installed(f"fairpack-sbatch --parsable --gpus 2 --fp-template plain -- {command}", USER).strip()
-    assert cluster.show(job, "tres-per-node") == "gres/gpu:a100:2", "the plugin types it"
+    assert cluster.show(job, "Feature").startswith("[a100|"), "the plugin gives it a list"
     assert await_end(cluster, job) == "COMPLETED", log_of(cluster, job)
     assert log_of(cluster, job).split()[-2:] == ["2", "2"]

@@ -224,9 +224,8 @@ def test_no_form_of_request_escapes_an_admins_typed_limit(cluster, publish, opti
 
 def test_a_job_with_a_second_gres_gets_the_types_that_have_it_within_the_limit(cluster, publish):
     cluster.configure(settings={"GresTypes": "gpu,gpumem"})
-    cluster.run(
-        r"sed -Ei 's/Gres=gpu:[av]100:4/&,gpumem:no_consume:32G/' /etc/slurm/slurm.conf && scontrol reconfigure"
-    )
+    cluster.run("sed -Ei 's/Gres=gpu:[av]100:4/&,gpumem:no_consume:32G/' /etc/slurm/slurm.conf")
+    cluster.run("scontrol reconfigure")
     wait_until(lambda: cluster.run("sinfo -hN -t idle -o %G").stdout.count("gpumem") == 4)
     cluster.run("sacctmgr -i modify qos fp-lab-a set GrpTRES=gres/gpu:a100=2")
     publish()

@@ -122,7 +122,7 @@ def test_a_priority_or_site_factor_of_the_admins_is_seen_and_kept(cluster, slurm
 
     slurm.change(by_factor, site_factor=9)
     slurm.steer_all([(job, job.unsteered) for job in slurm.read_jobs(ids).values()])
-    assert cluster.run(f"sprio -hj {by_factor},{ours} -o %S").stdout.split() == ["70", "0"]
+    assert [cluster.run(f"sprio -hj {each} -o %S").stdout.strip() for each in ids[1:]] == ["70", "0"]
 
 
 def test_jobs_are_read_where_there_is_no_sprio(cluster, slurm):
@@ -149,7 +149,7 @@ def test_jobs_without_gpus_are_listed_if_they_hold_or_wait_for_nodes(cluster, sl
 
 def test_a_reservation_of_a_few_cores_leaves_the_node_in_service(cluster, slurm):
     cluster.run(
-        "scontrol create reservation=cores start=now duration=60 nodes=n[1-2] corecnt=2,2 user=root && "
+        "scontrol create reservation=cores start=now duration=60 nodes=n[1-2] corecnt=2 user=root && "
         "scontrol create reservation=whole start=now duration=60 nodes=n3 user=root"
     )
     wait_until(lambda: "RESERVED" in cluster.run("scontrol show node n2").stdout)
