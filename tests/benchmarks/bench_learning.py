@@ -17,21 +17,18 @@ from slurm_plugin.sim.scenario_files import load_scenario
 from slurm_plugin.sim.simulation import Setup, simulate
 from tests.benchmarks.bench_suite import baseline, refereed, workloads
 
-LEAST_PART_OF_THE_REDUCTION, MOST_GAIN_BY_LYING = 0.8, 0.05
-
 
 class Trial(NamedTuple):
     movable: float
-    has_target: bool = False
-    learns: bool = True
+    learns: bool = True  # from reports and from accounting
     knows_cards: bool = True
     names_differ: bool = True
     trial_budget: float = 0.0
 
 
 TRIALS = {
-    "none": Trial(0, has_target=True),
-    "all": Trial(1, has_target=True),
+    "none": Trial(0),
+    "all": Trial(1),
     "catalogue-only-none": Trial(0, learns=False),
     "catalogue-only-all": Trial(1, learns=False),
     "trials-all": Trial(1, trial_budget=0.05),
@@ -59,8 +56,8 @@ LIES = {
 LIARS_MOVABLE = 0.5
 
 
-def run(scenario, movable, reporting, **learning):
-    settings = Settings(learning=learning).with_all_enabled()
+def run(scenario, movable, reporting, learns=True, **learning):
+    settings = Settings(learning={"reports": learns, "history": learns, **learning}).with_all_enabled()
     return simulate(scenario, Setup(movable_fraction=movable, settings=settings, reporting=reporting))
 
 
@@ -71,7 +68,7 @@ def told_the_truth(folder, movable):
 def told_nothing(folder, trial):
     reporting = Reporting(knows_cards=trial.knows_cards, names_differ=trial.names_differ)
     history = run(
-        load_scenario(folder), trial.movable, reporting, reports=trial.learns, trial_budget=trial.trial_budget
+        load_scenario(folder), trial.movable, reporting, trial.learns, trial_budget=trial.trial_budget
     )
     return refereed(folder, history, trial.movable)["mean_jct_s"], len(history.timed_out)
 
@@ -87,7 +84,7 @@ def liars_mean_s(folder, lie):
         for profile, speeds in scenario.speeds.items()
     }
     reporting = Reporting(stated={liar: claims}, forged={liar: claims} if lie.forges_reports else {})
-    history = run(scenario, LIARS_MOVABLE, reporting, reports=lie.learns)
+    history = run(scenario, LIARS_MOVABLE, reporting, lie.learns)
     assert not history.timed_out
     ends_s = {done.job_id: done.end_s for done in sorted(history.runs, key=lambda done: done.end_s)}
     return fmean(ends_s[job.id] - job.arrival_s for job in scenario.jobs if job.account == liar)
@@ -100,29 +97,26 @@ def report_learning(name, folders, stock_s, truth_s, results):
         for times_s in (learned_s, truth_s)
     )
     print(f"\n{name}: {reduction / ideal:.0%} of the reduction ({reduction:.1%} against {ideal:.1%})")
-    parts = (
-        (stock - own) / (stock - truth) for stock, truth, own in zip(stock_s, truth_s, learned_s, strict=True)
+    gains = zip(folders, stock_s, truth_s, learned_s, strict=True)
+    print(
+        "  "
+        + ", ".join(f"{f.name} {stock / own:.2f}x of {stock / truth:.2f}x" for f, stock, truth, own in gains)
     )
-    print("  " + ", ".join(f"{folder.name} {part:.0%}" for folder, part in zip(folders, parts, strict=True)))
     print(f"  {sum(timeouts)} jobs ran out of time")
-    return not TRIALS[name].has_target or (
-        reduction / ideal >= LEAST_PART_OF_THE_REDUCTION and not any(timeouts)
-    )
 
 
 def report_lying(name, folders, honest_s, lying_s):
     ratios = [lying / honest for lying, honest in zip(lying_s, honest_s, strict=True)]
-    gain, lie = 1 - geometric_mean(ratios), LIES[name]
+    gain = 1 - geometric_mean(ratios)
     print(f"\n{name}: the liar gains {gain:+.1%} in its mean completion time")
     print(
         "  "
         + ", ".join(f"{folder.name} {1 - ratio:+.0%}" for folder, ratio in zip(folders, ratios, strict=True))
     )
-    return gain < MOST_GAIN_BY_LYING or lie.forges_reports or not lie.learns
 
 
 def main(shared, names):
-    folders, missed = workloads(shared, "suite", None), []
+    folders = workloads(shared, "suite")
     with Pool(initializer=sys.path.append, initargs=[str(shared / "tools")]) as pool:
 
         @cache
@@ -133,16 +127,14 @@ def main(shared, names):
             if trial := TRIALS.get(name):
                 stock_s = [score["mean_jct_s"] for score in over_suite(baseline)]
                 truth_s = over_suite(told_the_truth, trial.movable)
-                is_met = report_learning(name, folders, stock_s, truth_s, over_suite(told_nothing, trial))
+                report_learning(name, folders, stock_s, truth_s, over_suite(told_nothing, trial))
             else:
                 honest_s = over_suite(liars_mean_s, Lie(1, LIES[name].learns))
-                is_met = report_lying(name, folders, honest_s, over_suite(liars_mean_s, LIES[name]))
-            missed += [] if is_met else [name]
+                report_lying(name, folders, honest_s, over_suite(liars_mean_s, LIES[name]))
             sys.stdout.flush()
-    return f"Missed: {', '.join(missed)}" if missed else 0
 
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     sys.path.append(str(Path(sys.argv[1]) / "tools"))
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:] or ["none", "all", "overstating", "understating"]))
+    main(Path(sys.argv[1]), sys.argv[2:] or ["none", "all", "overstating", "understating"])

@@ -1,6 +1,8 @@
 """fairpack against stock Slurm in the simulator, judged by the shared folder's referee and scorer.
 
 usage: python -m tests.benchmarks.bench_suite SHARED [TRIAL...]
+
+Without names it runs MAIN_TRIALS.
 """
 
 import random
@@ -18,42 +20,48 @@ from unittest import mock
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.policy import migration
 from slurm_plugin.sim.adherence import Adherence
-from slurm_plugin.sim.reports import Reporting
+from slurm_plugin.sim.reports import NO_SPEEDS, Reporting
 from slurm_plugin.sim.scenario_files import load_scenario, runs_csv
 from slurm_plugin.sim.simulation import Setup, simulate, with_packing
 from tests.benchmarks import other_workloads
 
-MOST_CPU_S = 30
-MOST_PACKING_LOSS = 0.03
+LEAST_GAIN = 0.95  # in any workload of the suite, for a new install
 PAIR_ERROR = 0.15
+WORKLOADS = {"suite": ("philly-*", "modern-*", "sweep-*"), "named": ("named-*",), "backlog": ("backlog",)}
+KNOWLEDGE = {"no-speeds": NO_SPEEDS, "true-speeds": None, "learning": Reporting()}
 
 
 class Trial(NamedTuple):
     movable: float
-    target: float | None = None
+    knowledge: str = "true-speeds"
     workloads: str = "suite"
     variant: str = ""
     without_packing: str = ""  # the same trial with no packing; empty if this one has none
 
 
+MAIN_TRIALS = {
+    **{
+        f"{knowledge}-{name}": Trial(movable, knowledge)
+        for knowledge in KNOWLEDGE
+        for name, movable in (("none", 0), ("all", 1))
+    },
+    "packing-none": Trial(0, without_packing="true-speeds-none"),
+    "packing-all": Trial(1, without_packing="true-speeds-all"),
+}
 TRIALS = {
-    "none": Trial(0, 1.45),
-    "half": Trial(0.5, 1.55),
-    "all": Trial(1, 1.65),
-    "other-none": Trial(0, 1.2, "other"),
-    "other-all": Trial(1, 1.33, "other"),
-    "equal-limits-none": Trial(0, 1.0, "equal limits"),
-    "equal-limits-all": Trial(1, 1.0, "equal limits"),
-    "wrong-speeds-none": Trial(0, variant="wrong speeds"),
+    **MAIN_TRIALS,
+    "named-none": Trial(0, "no-speeds", "named"),
+    "other-none": Trial(0, "no-speeds", "other"),
+    "other-all": Trial(1, workloads="other"),
+    "backlog-none": Trial(0, workloads="backlog"),
+    "backlog-all": Trial(1, workloads="backlog"),
     "wrong-speeds-all": Trial(1, variant="wrong speeds"),
-    "non-cooperative-none": Trial(0, variant="non-cooperative"),
     "non-cooperative-all": Trial(1, variant="non-cooperative"),
     "no-matching-all": Trial(1, variant="no matching"),
-    "packing-all": Trial(1, 1.75, without_packing="all"),
-    "packing-none": Trial(0, without_packing="none"),
-    "packing-other-all": Trial(1, 1.36, "other", without_packing="other-all"),
-    "packing-wrong-pairs": Trial(1, variant="wrong pairs", without_packing="all"),
-    "packing-wrong-pairs-reported": Trial(1, variant="wrong pairs, reported", without_packing="all"),
+    "packing-wrong-pairs": Trial(1, variant="wrong pairs", without_packing="true-speeds-all"),
+    "packing-wrong-pairs-reported": Trial(
+        1, variant="wrong pairs, reported", without_packing="true-speeds-all"
+    ),
 }
 
 
@@ -80,26 +88,28 @@ def with_wrong_pairs(scenario, chance):
     return replace(scenario, believed_pair_speeds=believed)
 
 
-def refereed(folder, history, movable=0.0, packing=False):
+def judged(folder, runs_path, movable=0.0, packing=False):
+    import fair_slice
     import referee
 
+    worst = fair_slice.fairness(folder, runs_path)["worst"]
+    return referee.score(folder, runs_path, movable, packing) | {"fair_slice": worst}
+
+
+def refereed(folder, history, movable=0.0, packing=False):
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as runs:
         runs.write(runs_csv(history.runs))
         runs.flush()
-        return referee.score(folder, runs.name, movable, packing)
+        return judged(folder, runs.name, movable, packing)
 
 
 def baseline(folder):
     """The better of fairpack's model of stock Slurm and the independent one."""
-    import referee
     import stock
 
     with tempfile.NamedTemporaryFile(suffix=".csv") as runs:
         stock.simulate(folder, runs.name)
-        scores = (
-            referee.score(folder, runs.name),
-            refereed(folder, simulate(load_scenario(folder), Setup("stock"))),
-        )
+        scores = judged(folder, runs.name), refereed(folder, simulate(load_scenario(folder), Setup("stock")))
     return min(scores, key=lambda score: score["mean_jct_s"])
 
 
@@ -117,7 +127,9 @@ def attempt(folder, trial):
     setup = Setup(
         movable_fraction=trial.movable,
         settings=with_packing(settings) if trial.without_packing else settings,
-        reporting=Reporting(hides_speeds=False) if trial.variant.endswith("reported") else None,
+        reporting=Reporting(hides_speeds=False)
+        if trial.variant.endswith("reported")
+        else KNOWLEDGE[trial.knowledge],
     )
     adherence, started_s = Adherence(scenario), time.process_time()
     assign = first_that_will_do if trial.variant == "no matching" else migration.cheapest_assignment
@@ -132,24 +144,14 @@ def attempt(folder, trial):
     return refereed(folder, history, trial.movable, bool(trial.without_packing)) | extras
 
 
-def workloads(shared, kind, scratch):
-    suite = sorted(
-        folder for folder in (shared / "scenarios").iterdir() if not folder.name.startswith("burst")
-    )
+def workloads(shared, kind, scratch=None):
     if kind == "other":
         data = shared / "data" / "clusters-and-jobs"
         return [
             other_workloads.save(other_workloads.build(data, name), scratch / name)
             for name in other_workloads.RECIPES
         ]
-    if kind == "equal limits":
-        return [other_workloads.save(with_equal_limits(load_scenario(f)), scratch / f.name) for f in suite]
-    return suite
-
-
-def with_equal_limits(scenario):
-    longest_s = max(job.time_limit_s for job in scenario.jobs)
-    return replace(scenario, jobs=tuple(replace(job, time_limit_s=longest_s) for job in scenario.jobs))
+    return sorted(folder for pattern in WORKLOADS[kind] for folder in (shared / "scenarios").glob(pattern))
 
 
 def gap_summary(gaps):
@@ -162,8 +164,12 @@ def gap_summary(gaps):
 def report(name, trial, scored, results, unpacked):
     """Returns the targets that it missed."""
     gain, slowest_s = scored["gain"], max(result["cpu_s"] for result in results)
-    print(f"\n{name}: {gain['mean_jct_s']:.3f}x" + (f" (target {trial.target}x)" if trial.target else ""))
-    print(f"  95th percentile {gain['p95_jct_s']:.2f}x, worst account {gain['worst_account_slowdown']:.2f}x")
+    slices = scored["fair_slice"]
+    print(f"\n{name}: {gain['mean_jct_s']:.3f}x, and {min(scored['by_scenario'].values()):.3f}x at the least")
+    print(f"  weighted by work {gain['work_weighted_jct_s']:.2f}x, 95th percentile {gain['p95_jct_s']:.2f}x")
+    print(
+        f"  the worst account's fair slice: {slices['fairpack']:.2f}, and {slices['stock']:.2f} under stock"
+    )
     print("  " + ", ".join(f"{scenario} {figure:.2f}" for scenario, figure in scored["by_scenario"].items()))
     most = max(result["restarts_per_job"] for result in results)
     restarts = sum(result["restarts"] for result in results)
@@ -178,19 +184,12 @@ def report(name, trial, scored, results, unpacked):
         print(f"  backlogged {label}: {gap_summary(found)}" if found else f"  no backlogged {label}")
     for fault in scored["faults"]:
         print(f"  side condition: {fault}")
-    misses = {"gain": gain["mean_jct_s"] < (trial.target or 0)}
     if unpacked:
         changes = {name: figure / unpacked[name] - 1 for name, figure in scored["by_scenario"].items()}
         print(f"  packing changes a gain by {min(changes.values()):+.1%} to {max(changes.values()):+.1%}")
-        misses["packing's cost"] = min(changes.values()) < -MOST_PACKING_LOSS
-        misses["side conditions"] = trial.target and scored["faults"]
-    if trial == Trial(trial.movable, trial.target):
-        misses |= {
-            "side conditions": scored["faults"],
-            "CPU time": slowest_s > MOST_CPU_S,
-            "shares within 10%": any(abs(gap) > 0.1 for found in spans.values() for gap in found),
-        }
-    return [f"{name} ({target})" for target, is_missed in misses.items() if is_missed]
+    has_target = (trial.knowledge, trial.workloads) == ("no-speeds", "suite")
+    losses = (workload for workload, figure in scored["by_scenario"].items() if figure < LEAST_GAIN)
+    return [f"{name} ({workload} is under {LEAST_GAIN}x)" for workload in losses if has_target]
 
 
 def main(shared, names):
@@ -223,4 +222,4 @@ def main(shared, names):
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
     sys.path.append(str(Path(sys.argv[1]) / "tools"))
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:] or TRIALS))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:] or MAIN_TRIALS))

@@ -41,7 +41,7 @@ SLURM_CONF = {
 # Its argument is its work, in microseconds at speed 1. It sleeps that off, and if stopped saves the rest.
 _JOB = """\
 #!/bin/bash
-#FAIRPACK profile={profile} movable={movable}
+{directives}
 declare -A speeds=({speeds})
 now() {{ echo ${{EPOCHREALTIME/./}}; }}
 per_mille=${{speeds[$SLURMD_NODENAME]}} saved=left.$SLURM_JOB_ID left=$1
@@ -53,7 +53,7 @@ trap 'exit 143' TERM
 sleep $((left > 0 ? left * 1000 / per_mille : 0))e-6 &
 wait $!
 """
-_CLOCK = """\
+CLOCK = """\
 #!/bin/bash
 ms() { echo $(((${EPOCHREALTIME/./} - $START_US) / 1000)); }
 at_ms() { local left=$(($1 - $(ms))); ((left <= 0)) || sleep ${left}e-3; }
@@ -107,7 +107,17 @@ def simulated(scenario, policy, launch_s):
 
 def run_for_real(cluster, scenario, policy, timeout_s):
     _prepare(cluster, scenario, policy)
-    background = ["submit.sh", *["cron.sh"] * (policy == "fairpack")]
+    run_to_the_end(cluster, ["submit.sh", *["cron.sh"] * (policy == "fairpack")], timeout_s)
+    return _result(cluster, scenario)
+
+
+def sleeping_script(directives, speeds_by_node, restart_s=0):
+    speeds = " ".join(f"[{node}]={round(1000 * speed)}" for node, speed in speeds_by_node.items())
+    return _JOB.format(directives=directives, speeds=speeds, restart_s=restart_s)
+
+
+def run_to_the_end(cluster, background, timeout_s):
+    """Start these scripts on one clock, and wait for the file `submitted` and an empty queue."""
     start = "export START_US=${EPOCHREALTIME/./}\n"
     cluster.run(start + "".join(f"setsid ./{name} &> {name}.log < /dev/null &\n" for name in background))
     try:
@@ -122,7 +132,6 @@ def run_for_real(cluster, scenario, policy, timeout_s):
         raise
     finally:
         cluster.run("touch done")
-    return _result(cluster, scenario)
 
 
 def _prepare(cluster, scenario, policy):
@@ -133,15 +142,17 @@ def _prepare(cluster, scenario, policy):
     weights = (f"scontrol update NodeName={n.name} Weight={1 + types.index(n.gpu_type)}" for n in by_speed)
     cluster.run(" && ".join([*weights, "install -d /home/jobs"]))
     for profile, speeds in scenario.speeds.items():
-        by_node = " ".join(f"[{node.name}]={round(1000 * speeds[node.gpu_type])}" for node in scenario.nodes)
+        by_node = {node.name: speeds[node.gpu_type] for node in scenario.nodes}
         for movable in ("yes", "no"):
-            script = _JOB.format(profile=profile, movable=movable, speeds=by_node, restart_s=TIMING.restart_s)
+            script = sleeping_script(
+                f"#FAIRPACK profile={profile} movable={movable}", by_node, TIMING.restart_s
+            )
             cluster.write(f"/home/jobs/{profile}-{movable}.sh", script)
     cluster.write(
-        "submit.sh", "\n".join([_CLOCK, *map(_submission, _in_order(scenario)), "touch submitted\n"])
+        "submit.sh", "\n".join([CLOCK, *map(_submission, _in_order(scenario)), "touch submitted\n"])
     )
     if policy == "fairpack":
-        cluster.write("cron.sh", _CLOCK + _CRON.format(period_ms=round(1000 * TIMING.cycle_s), admin=ADMIN))
+        cluster.write("cron.sh", CLOCK + _CRON.format(period_ms=round(1000 * TIMING.cycle_s), admin=ADMIN))
         cluster.write_settings("\n".join(_toml(compressed_settings(scenario))))
         cluster.fairpack("run")  # publishes the plugin's table
 
@@ -181,7 +192,7 @@ def _result(cluster, scenario):
         export = Path(folder, "history.txt")
         export.write_text(cluster.run(EXPORT_COMMAND).stdout)
         runs = defaultdict(list)
-        for attempt in sorted(load_export(export), key=lambda attempt: attempt.submit_s):
+        for attempt in sorted(load_export(export).attempts, key=lambda attempt: attempt.submit_s):
             runs[attempt.job_id].append(attempt)
     overheads_s = []
     for job_id, job in zip(ids, _in_order(scenario), strict=True):
