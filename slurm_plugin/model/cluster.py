@@ -49,7 +49,7 @@ class Node:
     free_shards: tuple[int, ...] = ()  # by GPU, in the order that Slurm fills them; 0 if it is held whole
     rack: str | None = None  # its leaf switch
     credits: Credits = NO_CREDITS
-    is_powered_down: bool = False  # or about to be. Slurm wakes it for a job
+    is_powered_down: bool = False  # or may be before the next cycle. Slurm wakes it for a job
     other_gres: Mapping[str, int] = field(default_factory=dict)  # amounts by name, and by name:type
 
 

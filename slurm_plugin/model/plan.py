@@ -69,16 +69,25 @@ class Entitlement:
 
 
 class Watch(NamedTuple):
-    """A running job, kept until it ends to learn how much of its time limit it used."""
+    """A running job, kept until it ends to learn its length."""
 
     account: str
     start_s: float
-    use_per_s: float
-    groups: tuple[str, ...] = ()  # of jobs like it, beside its account's
+    use_per_s: float  # of its time limit
+    user: str = ""
+    submitted_s: float = 0.0
+    speed: float = 1.0  # that is typical of its type, the fastest being 1
+
+
+class PastRun(NamedTuple):
+    user: str
+    submitted_s: float
+    length_s: int  # on the fastest type
+    has_ended: bool  # otherwise it was requeued, or still runs
 
 
 class Tally(NamedTuple):
-    """The recent runs of an account, or of a group of like jobs."""
+    """An account's recent runs."""
 
     used: float  # the parts of their time limits, added up
     ended: float
@@ -102,7 +111,8 @@ class Memory:
     promised: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # job: type to start on, since
     stalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job: types it failed to start on
     watched: Mapping[str, Watch] = field(default_factory=dict)  # by job
-    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account or group
+    tallies: Mapping[str, Tally] = field(default_factory=dict)  # by account
+    runs: Mapping[str, tuple[PastRun, ...]] = field(default_factory=dict)  # by account, the latest last
     # Recent waits that ended in each tier of the network, by tier and GPU count.
     waits_s: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 

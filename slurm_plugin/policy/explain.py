@@ -158,7 +158,7 @@ def _why_not(schedule: Schedule, candidate: Candidate, option: Option) -> str:
 
 def _forecasts(schedule: Schedule, candidate: Candidate, option: Option) -> str:
     job, wait = candidate.job, schedule.waits[candidate.job.id]
-    there, by_waiting = format_duration(candidate.run_s / option.speed), format_duration(wait.finish_s)
+    there, by_waiting = format_duration(wait.run_s / option.speed), format_duration(wait.finish_s)
     left_s = job.eligible_s + schedule.settings.admission.max_wait_for_better_type_s - schedule.snapshot.now_s
     return (
         f"it would finish in about {there} there, and in about {by_waiting} by waiting for {wait.gpu_type}, "

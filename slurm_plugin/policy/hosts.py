@@ -41,6 +41,7 @@ def guests(schedule: Schedule) -> Iterator[Guest]:
         job = candidate.job
         if (
             job.id not in schedule.turns
+            and not schedule.bands[job.id].only_job_id  # It could not be put first, to take its seat at once.
             and _may_pack(schedule, job)
             and not _will_reclaim(schedule, candidate)
         ):

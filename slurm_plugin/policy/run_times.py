@@ -1,89 +1,108 @@
-"""How long jobs really run, as a part of their time limits.
+"""How long jobs really run.
 
-A forecast starts from the account's habit, and is corrected in turn by all jobs with the same limit, by its
-user's, and by its user's of the same name. Types are compared by their typical speeds and never by a job's
-own, or a job could state speeds that make it look short.
+A forecast is the mean length of the account's runs. Those that were submitted at about the same time count
+most, as jobs come in batches that are alike. A time limit says little, so it counts as a part of one run.
+Lengths are on the fastest type, by typical speeds and never by a job's own, which could make it look short.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
 
 from slurm_plugin.model.cluster import Snapshot
 from slurm_plugin.model.job import Job
-from slurm_plugin.model.plan import Memory, Tally, Watch
+from slurm_plugin.model.plan import Memory, PastRun, Tally, Watch
 from slurm_plugin.model.settings import HOUR_S
 from slurm_plugin.policy.menu import Menu, typical_speeds
 
 UNLIMITED_S = 7 * 24 * HOUR_S  # what a job with no time limit is taken to ask for
-TYPICAL_USE = 0.2  # of a limit, until jobs have been seen to end
-PRIOR_JOBS = 1  # how many ended jobs the wider group's habit is worth
-KEPT_PER_JOB = 0.98  # so about the last 50 jobs of a group count
-MOST_GROUPS = 5000  # users make up names
-LONGEST_NAME = 64
+TYPICAL_USE = 0.2  # of a limit, until the account's jobs have been seen to end
+KEPT_PER_JOB = 0.98  # so about its last 50 jobs show how much of a limit it uses
+LIMIT_WEIGHT = 0.3  # beside 1 for a run of the same user that was submitted at the same time
+LABMATE_WEIGHT = 0.5
+HALF_WEIGHT_S = 6 * HOUR_S  # between the two submissions
+MOST_RUNS = 100  # of an account that are remembered, and as many of those under way
+
+_Batch = tuple[str, int]  # a user, and the quarter of an hour of a submission
 
 
 class RunTimes:
     def __init__(self, snapshot: Snapshot, memory: Memory) -> None:
-        self._tallies, self._speeds = memory.tallies, typical_speeds(snapshot.gpu_types)
+        self._speeds = typical_speeds(snapshot.gpu_types)
         self.watched = {
             job.id: self._watch(job, job.start_s)
             for job in snapshot.jobs
             if job.start_s is not None and job.holdings and job.request.gpus
         }
         # Running jobs add their time but no ending. Ended jobs alone would mislead: the short ones end first.
-        self._running: dict[str, float] = defaultdict(float)
-        for _, watch in sorted(self.watched.items()):
-            used = _used(watch, memory.round_s or 0.0)
-            for group in (watch.account, *watch.groups):
-                self._running[group] += used
-        self._habits: dict[tuple[object, ...], float] = {}
+        self._tallies = defaultdict(lambda: Tally(0.0, 0.0), memory.tallies)
+        under_way: dict[str, list[PastRun]] = defaultdict(list)
+        for watch in sorted(self.watched.values(), key=lambda watch: (watch.start_s, watch)):
+            used, ended = self._tallies[watch.account]
+            self._tallies[watch.account] = Tally(used + _used(watch, memory.round_s or 0.0), ended)
+            under_way[watch.account].append(_run(watch, memory.round_s or 0.0, has_ended=False))
+        batches: dict[str, set[_Batch]] = defaultdict(set)
+        for job in snapshot.jobs:
+            batches[job.account].add(_batch(job))
+        self._runs = {a: [*memory.runs.get(a, ()), *under_way[a][-MOST_RUNS:]] for a in batches}
+        self._sums = {a: dict(_weighted_sums(sorted(batches[a]), self._runs[a])) for a in batches}
+        self._seen_s: dict[tuple[str, str], float] = {}
 
     def forecast_s(self, job: Job, menu: Menu) -> float:
         """Its whole length, on the fastest type that it can use."""
-        key = job.account, job.user, job.name, job.asked_limit_s
-        if key not in self._habits:
-            self._habits[key] = self._habit(job)
-        speed = max(map(self._speeds.__getitem__, menu.options), default=1.0)
-        return _limit_s(job) * min(self._habits[key] / speed, 1.0)
+        used, ended = self._tallies[job.account]
+        by_limit_s = _limit_s(job) * (used + TYPICAL_USE) / (ended + 1)
+        ran_s, endings = self._sums[job.account][_batch(job)]
+        length_s = (ran_s + LIMIT_WEIGHT * by_limit_s) / (endings + LIMIT_WEIGHT)
+        return min(length_s / self._top_speed(menu), _limit_s(job))
 
-    def has_history(self, job: Job) -> bool:
-        """Whether a job of the same user, name and time limit has been seen to end."""
-        return self._tallies.get(_groups(job)[-1], Tally(0, 0)).ended > 0
+    def seen_s(self, job: Job, menu: Menu) -> float:
+        """The mean time that its user's jobs have really run, on that type. No time limit has a part in it."""
+        if (key := (job.account, job.user)) not in self._seen_s:
+            lengths_s = [run.length_s for run in self._runs[job.account] if run.user == job.user]
+            self._seen_s[key] = fmean(lengths_s or [0.0])
+        return self._seen_s[key] / self._top_speed(menu)
+
+    def _top_speed(self, menu: Menu) -> float:
+        return max(map(self._speeds.__getitem__, menu.options), default=1.0)
 
     def _watch(self, job: Job, start_s: float) -> Watch:
-        use_per_s = self._speeds.get(job.holdings[0].gpu_type, 1.0) / _limit_s(job)
-        return Watch(job.account, start_s, use_per_s, _groups(job))
-
-    def _habit(self, job: Job) -> float:
-        habit = TYPICAL_USE
-        for group in (job.account, *_groups(job)):
-            used, ended = self._tallies.get(group, (0.0, 0.0))
-            habit = (used + self._running.get(group, 0.0) + PRIOR_JOBS * habit) / (ended + PRIOR_JOBS)
-        return habit
+        speed = self._speeds.get(job.holdings[0].gpu_type, 1.0)
+        return Watch(job.account, start_s, speed / _limit_s(job), job.user, job.submitted_s, speed)
 
 
 def count_ended(memory: Memory, snapshot: Snapshot) -> Memory:
-    """Add the runs that are over to their groups' tallies. A requeued one has not shown its length."""
+    """Remember the runs that are over. A requeued one has not shown its length."""
     starts_s = {job.id: job.start_s if job.holdings else None for job in snapshot.jobs}
-    tallies, watched = dict(memory.tallies), dict(memory.watched)
+    tallies, runs, watched = dict(memory.tallies), dict(memory.runs), dict(memory.watched)
     for job_id, watch in sorted(memory.watched.items()):
         if starts_s.get(job_id) == watch.start_s:
             continue
         del watched[job_id]
-        for group in (watch.account, *watch.groups):
-            used, ended = tallies.pop(group, (0.0, 0.0))  # which keeps the newest last
-            used, ended = used + _used(watch, snapshot.now_s), ended + (job_id not in starts_s)
-            tallies[group] = Tally(used * KEPT_PER_JOB, ended * KEPT_PER_JOB)
-    if len(tallies) > MOST_GROUPS:
-        tallies = dict(list(tallies.items())[-MOST_GROUPS:])
-    return replace(memory, tallies=tallies, watched=watched)
+        run = _run(watch, snapshot.now_s, has_ended=job_id not in starts_s)
+        runs[watch.account] = (*runs.get(watch.account, ()), run)[-MOST_RUNS:]
+        used, ended = tallies.get(watch.account, (0.0, 0.0))
+        used, ended = used + _used(watch, snapshot.now_s), ended + run.has_ended
+        tallies[watch.account] = Tally(used * KEPT_PER_JOB, ended * KEPT_PER_JOB)
+    return replace(memory, tallies=tallies, runs=runs, watched=watched)
 
 
-def _groups(job: Job) -> tuple[str, ...]:
-    """Widest first."""
-    limit = f"{_limit_s(job)} s"
-    of_user = f"{limit} {job.account} {job.user}"
-    return limit, of_user, f"{of_user} {job.name[:LONGEST_NAME]}"
+def _weighted_sums(batches: Sequence[_Batch], runs: Sequence[PastRun]) -> Iterator[tuple[_Batch, list[float]]]:
+    """For each batch, the runs' lengths and their endings."""
+    if not runs:
+        return ((batch, [0.0, 0.0]) for batch in batches)
+    users, submitted_s = zip(*batches, strict=True)
+    run_users, run_submitted_s, *values = zip(*runs, strict=True)
+    weights = np.where(np.equal.outer(users, run_users), 1.0, LABMATE_WEIGHT)
+    weights /= 1 + np.abs(np.subtract.outer(submitted_s, run_submitted_s)) / HALF_WEIGHT_S
+    return zip(batches, (weights @ np.transpose(values)).tolist(), strict=True)
+
+
+def _batch(job: Job) -> _Batch:
+    return job.user, int(job.submitted_s // 900 * 900)
 
 
 def _limit_s(job: Job) -> int:
@@ -92,3 +111,9 @@ def _limit_s(job: Job) -> int:
 
 def _used(watch: Watch, now_s: float) -> float:
     return min(max(now_s - watch.start_s, 0.0) * watch.use_per_s, 1.0)
+
+
+def _run(watch: Watch, now_s: float, *, has_ended: bool) -> PastRun:
+    """After a gap in the cycles, a job that has gone may have ended long ago, but within its time limit."""
+    length_s = _used(watch, now_s) / watch.use_per_s * watch.speed
+    return PastRun(watch.user, watch.submitted_s, round(length_s), has_ended)

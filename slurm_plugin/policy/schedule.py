@@ -49,6 +49,7 @@ class Wait(NamedTuple):
     """For a faster type."""
 
     gpu_type: str
+    run_s: float  # on its fastest type
     finish_s: float  # from now, if it waits
     lowest_speed: float  # that it takes meanwhile
 

@@ -143,6 +143,7 @@ class _Controller:
             self._settings = setup.reporting.controller_settings(self._settings)
         else:
             self.cluster = SimulatedCluster(slurm, self._settings, setup.movable_fraction)
+        store.bookmarks.history_read_to_s = -1.0  # There is no earlier accounting to catch up with.
         self._slurm, self._store, self._setup = slurm, store, setup
         self._history, self._on_cycle = history, on_cycle
         self._quiet_version, self._quiet_until_s = -1, 0.0

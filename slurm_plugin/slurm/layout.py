@@ -11,6 +11,7 @@ from slurm_plugin.model.cluster import GpuType, JobDefaults, Node, Partition
 from slurm_plugin.model.settings import Settings
 from slurm_plugin.profiles.catalogue import describe
 from slurm_plugin.slurm.gres import Gres, gpus_by_type, joined, parse_gres, parse_tres, shared_cards
+from slurm_plugin.slurm.power_saving import PowerSaving
 from slurm_plugin.slurm.publishing import with_site_facts
 from slurm_plugin.slurm.reader import Reader
 from slurm_plugin.slurm.runner import Runner
@@ -147,9 +148,11 @@ def parse_layout(
     untyped = frozenset(name for name in records if gpus_by_type(resources[name])[None])
     partitions = {line["PartitionName"]: line for line in partition_lines}
     members = _group(node_records, "partitions")
+    power_saving = PowerSaving(config, partitions)
+    nodes = (_node(r, saves_power=power_saving.applies_to(name, r["partitions"])) for name, r in records.items())
     return Layout(
         config=config,
-        nodes={name: node for name, record in records.items() if (node := _node(record)).gpus},
+        nodes={node.name: node for node in nodes if node.gpus},
         resources=resources,
         untyped_nodes=untyped,
         nodes_by_feature=_group(node_records, "features"),
@@ -170,7 +173,7 @@ def _group(records: Sequence[Mapping[str, Any]], key: str) -> dict[str, frozense
     return {value: frozenset(members) for value, members in names.items()}
 
 
-def _node(record: Mapping[str, Any]) -> Node:
+def _node(record: Mapping[str, Any], *, saves_power: bool = False) -> Node:
     def number(key: str) -> int:
         return json_number(record, key) or 0
 
@@ -193,7 +196,8 @@ def _node(record: Mapping[str, Any]) -> Node:
         sockets=number("sockets") or 1,
         shards_per_gpu=shards_per_gpu,
         free_shards=free,
-        is_powered_down=not _POWERED_DOWN.isdisjoint(record["state"]),
+        is_powered_down=not _POWERED_DOWN.isdisjoint(record["state"])
+        or (saves_power and not number("alloc_cpus")),
         other_gres=_other_gres(parse_gres(record["gres"])),
     )
 

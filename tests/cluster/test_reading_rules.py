@@ -165,6 +165,29 @@ def test_a_node_that_is_powered_down_stays_in_service(cluster, slurm):
     ]
 
 
+@pytest.mark.parametrize(
+    ("settings", "on_partition", "expected"),
+    [
+        ({"SuspendTime": "3600", "SuspendExcNodes": "n[2-3]"}, "", ["n4", "n5", "n6"]),
+        ({"SuspendTime": "3600", "SuspendExcParts": "slow"}, "", ["n2", "n3", "n4"]),
+        ({"SuspendTime": "3600"}, "SuspendTime=INFINITE", ["n2", "n3", "n4"]),
+        ({}, "SuspendTime=3600", ["n5", "n6"]),
+    ],
+)
+def test_an_idle_node_counts_as_powered_down_where_power_saving_applies(
+    cluster, slurm, settings, on_partition, expected
+):
+    cluster.configure(
+        settings={"SuspendProgram": "/bin/true", "ResumeProgram": "/bin/true", **settings},
+        partitions=(
+            "PartitionName=gpu Nodes=n[1-4] Default=YES",
+            f"PartitionName=slow Nodes=n[5-6] {on_partition}",
+        ),
+    )
+    cluster.await_state(cluster.submit("--gres=gpu:1 -w n1"))
+    assert [node.name for node in slurm.read().nodes if node.is_powered_down] == expected
+
+
 def test_a_managed_qos_that_another_cluster_uses_is_marked(cluster, slurm):
     sacctmgr(cluster, "add cluster other", "add account lab-a cluster=other QOS=fp-lab-a fairshare=9")
     try:

@@ -141,6 +141,12 @@ def test_a_victim_that_came_after_the_table_counts_until_a_later_table(plugin, s
     assert plugin.submit(**ONE_GPU, qos="normal").features == ORDER
 
 
+@pytest.mark.parametrize("obstacle", [{"dependency": "afterok:7"}, {"priority": 0}, {"begin_time": 2**31}])
+def test_a_job_that_may_preempt_gets_no_order_while_it_cannot_start(plugin, obstacle):
+    plugin.run_cycle(snapshot_with(partitions=TIERS, preempt_type="partition_prio"))
+    assert (plugin.submit(**ONE_GPU, **obstacle).features, plugin.submit(**ONE_GPU).features) == (None, ORDER)
+
+
 def test_a_plugin_that_is_newer_than_its_table_gives_preemptors_no_order(plugin):
     plugin.run_cycle(snapshot_with(partitions=TIERS, preempt_type="partition_prio", now_s=time.time() - 60))
     assert plugin.submit(**ONE_GPU).features is None

@@ -27,7 +27,7 @@ def spread(waiting, **gpus_by_node):
 
 def cluster(*queue, busy=(0, 0, 0, 0), movable=False):
     others = [
-        on(job(f"on-{node}-{n}", limit_s=DAY_S, says={"movable": movable}), node)
+        on(job(f"on-{node}-{n}", "lab-b", limit_s=DAY_S, says={"movable": movable}), node)
         for node, gpus in zip(NODES, busy, strict=True)
         for n in range(gpus)
     ]

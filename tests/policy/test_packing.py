@@ -37,7 +37,7 @@ def cluster(*queue, idle=(), nodes=("a100-1",), **fields):
     queue = list(queue)
     for name, device in ((name, d) for name in nodes for d in range(4)):
         if free[name][device] == SHARDS and device not in idle:
-            queue.append(at(job(f"fixed-{name}-{device}", limit_s=DAY_S), device, node=name))
+            queue.append(at(job(f"fixed-{name}-{device}", "other", limit_s=DAY_S), device, node=name))
             free[name][device] = 0
     snapshot = builders.cluster(*queue, nodes=nodes, pair_speeds={"a100": PAIRS}, **fields)
     with_shards = (
@@ -137,7 +137,7 @@ def test_these_hosts_keep_their_gpu(host):
 
 
 def test_a_restart_is_not_spent_on_a_pair_that_would_soon_be_over():
-    guest = sharer("guest", limit_s=1200, says={"movable": False})
+    guest = sharer("guest", limit_s=240, says={"movable": False})
     assert "guest" not in seats(plan(cluster(at(sharer("host"), 0), guest)))
     assert "guest" in seats(plan(cluster(at(sharer("host"), 0, Seat(15, "gone")), guest)))
 

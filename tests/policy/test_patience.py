@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.model.job import Traits
 from tests.policy.builders import HOUR_S, NOW_S, cluster, edits, filling, job, jobs, on, plan, starts, why
 
 DAY_S = 24 * HOUR_S
@@ -52,11 +51,14 @@ def test_these_jobs_take_the_slow_type_at_once(fields):
     }
 
 
-def test_learned_speeds_count_once_a_job_like_it_has_been_seen_to_end():
-    one = job(1, limit_s=DAY_S, traits=Traits(speeds=(("a100", 6.0), ("v100", 2.0), ("t4", 1.0))))
-    snapshot = cluster(*ONLY_T4_FREE, one)
-    history = plan(cluster(on(replace(one, id="0"), "a100-1", ran_s=10 * HOUR_S))).memory
-    assert (starts(snapshot), starts(snapshot, history)) == ({"1": "t4"}, {})
+@pytest.mark.parametrize(
+    ("user", "ran_s", "started"),
+    [("ann", 10 * HOUR_S, {}), ("ann", 60, {"1": "t4"}), ("bo", 10 * HOUR_S, {"1": "t4"})],
+    ids=["its user's long job", "its user's short job", "a labmate's long job"],
+)
+def test_without_stated_speeds_only_its_users_own_long_runs_are_evidence(user, ran_s, started):
+    history = plan(cluster(on(job(0, limit_s=DAY_S, user=user), "a100-1", ran_s=ran_s))).memory
+    assert starts(cluster(*ONLY_T4_FREE, job(1, limit_s=DAY_S, user="ann")), history) == started
 
 
 def test_the_far_end_of_a_long_queue_takes_the_slow_type():

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_plugin.model.plan import Memory, Tally
+from slurm_plugin.model.plan import Memory
 from slurm_plugin.policy import run_times
 from slurm_plugin.policy.decide import work_out
 from slurm_plugin.policy.run_times import TYPICAL_USE
@@ -17,7 +17,7 @@ def after(running, still_there=()):
 
 
 def forecast_s(memory, *arguments, **fields):
-    snapshot = cluster(job("new", *arguments, **{"limit_s": DAY_S} | fields))
+    snapshot = cluster(job("new", *arguments, **{"limit_s": DAY_S, "submitted_s": NOW_S} | fields))
     return work_out(snapshot, memory, settings()).demand.waiting[0].run_s
 
 
@@ -25,19 +25,26 @@ def ran(prefix, ran_s, **fields):
     return [on(one, "a100-1", ran_s=ran_s) for one in jobs(prefix, 2, limit_s=DAY_S, **fields)]
 
 
-def test_a_job_is_forecast_from_its_users_jobs_and_most_from_those_of_its_name():
-    memory = after(
-        [*ran("a", 600, user="ann", name="eval"), *ran("b", 20 * HOUR_S, user="ann", name="train")]
-    )
-    evaluating, other, training = (forecast_s(memory, user="ann", name=n) for n in ("eval", "new", "train"))
-    assert evaluating < other / 2 < other < training
-
+def test_a_job_is_forecast_from_its_accounts_runs_and_most_from_its_own_users():
     memory = after([*ran("a", 600, user="ann"), *ran("b", 20 * HOUR_S, user="bo")])
-    assert forecast_s(memory, user="ann") < forecast_s(memory, user="cy") / 2
+    assert forecast_s(memory, user="ann") < forecast_s(memory, user="cy") < forecast_s(memory, user="bo")
+    assert forecast_s(memory, "lab-b") == pytest.approx(TYPICAL_USE * DAY_S)
+
+
+def test_runs_that_were_submitted_at_about_the_same_time_count_most():
+    earlier_s = NOW_S - 5 * DAY_S
+    memory = after([*ran("a", 600, submitted_s=NOW_S), *ran("b", 20 * HOUR_S, submitted_s=earlier_s)])
+    assert forecast_s(memory, submitted_s=NOW_S) < forecast_s(memory, submitted_s=earlier_s) / 5
+
+
+def test_jobs_that_still_run_lengthen_a_forecast_up_to_its_time_limit():
+    lasting = ran("a", 20 * HOUR_S, submitted_s=NOW_S)
+    snapshot = cluster(job("new", limit_s=DAY_S, submitted_s=NOW_S), *lasting)
+    assert work_out(snapshot, Memory(), settings()).demand.waiting[0].run_s == DAY_S
 
 
 def test_a_requeue_is_not_taken_for_an_early_end():
-    running = on(job(1, limit_s=DAY_S), "a100-1", ran_s=60)
+    running = on(job(1, limit_s=DAY_S, submitted_s=NOW_S), "a100-1", ran_s=60)
     assert forecast_s(after([running], [job(1, restarts=1, limit_s=DAY_S)])) >= TYPICAL_USE * DAY_S
     assert forecast_s(after([running])) < TYPICAL_USE * DAY_S / 2
 
@@ -45,12 +52,11 @@ def test_a_requeue_is_not_taken_for_an_early_end():
 def test_no_speeds_that_a_job_states_make_it_look_shorter():
     claim = {"speeds": (("a100", 1.0), ("t4", 0.01))}
     assert forecast_s(Memory(), says=claim) == forecast_s(Memory()) == pytest.approx(TYPICAL_USE * DAY_S)
-    histories = (after([on(job(1, limit_s=DAY_S, says=says), "t4-1")]) for says in (claim, {}))
+    histories = (after([on(job(1, says=says, submitted_s=NOW_S), "t4-1")]) for says in (claim, {}))
     assert len({forecast_s(memory) for memory in histories}) == 1
 
 
-def test_only_the_newest_groups_are_remembered(monkeypatch):
-    monkeypatch.setattr(run_times, "MOST_GROUPS", 5)
-    first = plan(cluster(on(job(1), "a100-1")), Memory(tallies=dict.fromkeys("abcdef", Tally(1, 1))))
-    tallies = plan(cluster(), first.memory).memory.tallies
-    assert (len(tallies), list(tallies)[:2]) == (5, ["f", "lab-a"])
+def test_only_an_accounts_latest_runs_are_remembered(monkeypatch):
+    monkeypatch.setattr(run_times, "MOST_RUNS", 3)
+    memory = after([on(job(n, limit_s=DAY_S), "a100-1", ran_s=n * 60) for n in range(4)])
+    assert [run.length_s for run in memory.runs["lab-a"]] == [120, 180, 240]

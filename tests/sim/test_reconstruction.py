@@ -188,7 +188,8 @@ def test_a_jobs_own_word_on_moving_comes_before_the_admins_rule():
 
 
 def test_without_a_tag_or_features_a_list_of_types_still_leaves_those_types():
-    past = rebuilt(record(Constraints="[A100|v100|(A100|v100)]"), hardware=Hardware(NODES))
+    others = record("2", "a100"), record("3", "t4")
+    past = rebuilt(record(Constraints="[A100|v100|(A100|v100)]"), *others, hardware=Hardware(NODES))
     assert run_times_s(past).keys() == {"a100", "v100"}
 
 

@@ -87,8 +87,8 @@ def run(*arguments):
     return CliRunner().invoke(main, ["simulate", *map(str, arguments)])
 
 
-@pytest.mark.parametrize(("policy", "start_s"), [("stock", 10), ("fairpack", 120)])
-def test_simulate_writes_the_runs_and_prints_the_figures(tmp_path, policy, start_s):
+@pytest.mark.parametrize("policy", ["stock", "fairpack"])
+def test_simulate_writes_the_runs_and_prints_the_figures(tmp_path, policy):
     result = run(
         folder_of(tmp_path), "--policy", policy, "--runs-out", tmp_path / "runs.csv", "--format", "json"
     )
@@ -96,9 +96,9 @@ def test_simulate_writes_the_runs_and_prints_the_figures(tmp_path, policy, start
         runs = [
             (r["job_id"], float(r["start_s"]), float(r["end_s"]), r["nodes"]) for r in csv.DictReader(file)
         ]
-    assert runs == [("1", 0, 600, "fast-0"), ("2", start_s, start_s + 402, "slow-0")]
+    assert runs == [("1", 0, 600, "fast-0"), ("2", 10, 412, "slow-0")]
     figures = json.loads(result.stdout)
-    assert figures["mean_jct_s"] == (600 + start_s + 392) / 2
+    assert figures["mean_jct_s"] == (600 + 402) / 2
     assert (figures["cycles"] > 0) == (figures["slowest_decision_s"] > 0) == (policy == "fairpack")
 
 

@@ -216,8 +216,9 @@ class Trial:
         return self.slurm.scenario.accounts[record.spec.account].type_caps or (has_need and lacks_features)
 
     def has_evidence(self, spec):
-        ended = ((record.spec.user, record.spec.name) for record in self.slurm.completed)
-        return spec.account == STATING or (spec.user, spec.name) in ended
+        """Its owner's words, or the time that its user's jobs have really run."""
+        seen = (*self.slurm.completed, *self.slurm.running.values(), *self.slurm.pending.values())
+        return spec.account == STATING or any(r.spec.user == spec.user and r.ran_on for r in seen)
 
     def require(self, holds, rule, breach):
         assert holds, f"Rule {rule}, at {self.slurm.now_s:.0f} s: {breach}"

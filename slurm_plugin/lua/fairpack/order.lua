@@ -59,7 +59,8 @@ function order.preferred(types, job, places, cluster)
     end
     for _, claim in ipairs(claims) do
         local group = cluster.preemptors[claim]
-        if group and LOADED_S > cluster.made_s then -- what came in between is forgotten
+        -- A victim may come before a job that cannot start yet does, or may have come before this file was loaded.
+        if group and (job.is_ready == false or LOADED_S > cluster.made_s) then
             return 0
         elseif group then
             add_contested(unsafe, group, places, cluster)
