@@ -7,6 +7,7 @@ from slurm_plugin.model.job import Job
 from slurm_plugin.policy.bars import bar
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
+from slurm_plugin.policy.passing import Passing
 from slurm_plugin.policy.queueing import Queues
 from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Reservation, Schedule, Step, Turn
@@ -14,6 +15,7 @@ from slurm_plugin.policy.schedule import Reservation, Schedule, Step, Turn
 # A type's line holds this many GPUs, and twice those that started there in this round or just before it.
 LEAST_LINE_GPUS = 4
 JUST_BEFORE_S = 300
+MOST_REFUSALS = 64  # of jobs that may not be put ahead, for each type. This bounds the work.
 
 
 def admit(schedule: Schedule, queues: Queues) -> None:
@@ -58,14 +60,18 @@ def line_up(schedule: Schedule, queues: Queues) -> None:
     most_gpus = {gpu_type: max(gpus, LEAST_LINE_GPUS) for gpu_type, gpus in schedule.demand.capacity.items()}
     wanted_gpus &= Counter(most_gpus)
 
-    open_types = set(schedule.demand.capacity)
+    open_types, passing, refusals = set(schedule.demand.capacity), Passing(schedule), Counter[str]()
     for candidate, option, _ in queues.in_turn(open_types):
         if candidate.job.holdings or bar(schedule, candidate, option):
             continue
-        schedule.line_up(Turn(candidate, option, Step.LINE_UP))
-        # A large job cannot take a GPU that frees alone, so it does not fill the line.
-        wanted_gpus[option.gpu_type] -= option.gpus if option.gpus < LEAST_LINE_GPUS else 1
-        if wanted_gpus[option.gpu_type] <= 0:
+        turn = Turn(candidate, option, Step.LINE_UP)
+        if passing.put_ahead(turn) or not schedule.settings.enable.ordering:
+            schedule.line_up(turn)
+            # A large job cannot take a GPU that frees alone, so it does not fill the line.
+            wanted_gpus[option.gpu_type] -= option.gpus if option.gpus < LEAST_LINE_GPUS else 1
+        else:
+            refusals[option.gpu_type] += 1
+        if wanted_gpus[option.gpu_type] <= 0 or refusals[option.gpu_type] == MOST_REFUSALS:
             open_types.remove(option.gpu_type)
 
 

@@ -14,7 +14,7 @@ def test_a_long_job_waits_for_a_better_type_and_why_gives_both_forecasts_and_the
     snapshot = cluster(*ONLY_T4_FREE, job(1, limit_s=DAY_S, says=HUNGRY))
     assert (starts(snapshot), edits(plan(snapshot))["1"].types) == ({}, ("a100",))
     assert (
-        "t4 has idle GPUs, but it would finish in about 1d4h there, and in about 5h49m by waiting for a100, "
+        "t4 has idle GPUs, but it would finish in about 1d4h there, and in about 5h48m by waiting for a100, "
         "so it waits up to 1d23h more"
     ) in why("1", snapshot)
 
