@@ -88,6 +88,7 @@ class Account:
     type_caps: Mapping[str, int] = field(default_factory=dict)  # typed limits that fairpack does not manage
     has_managed_limits: bool = True  # False while its managed QoS does not exist
     shares_managed_qos: bool = False  # with another cluster on the same slurmdbd, which a limit would bind
+    only_qos: str | None = None  # that Slurm gives its jobs, where it has no default and just this one
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,6 +159,7 @@ class Native(NamedTuple):
     partitions: tuple[str, ...] = ()  # all that it lists, usable or not
     truncated_logs: tuple[tuple[str, str], ...] = ()  # such as ("StdOut", path), if a restart would empty it
     unlisted_tasks: str = ""  # the ids behind `more_tasks`, such as "7-99"
+    record_tasks: tuple[int, int] = (0, 1)  # the first and the count of the tasks in its record
     other_gres: str = ""  # its TresPerNode, if that asks for no GPU
     excluded_nodes: str = ""  # its owner's --exclude
     partition_nodes: str = ""  # all in its partitions, while packing or placing is on

@@ -82,6 +82,7 @@ class Table:
     limited_types: tuple[str, ...] = ()  # slurm/limit_table.py says for whom
     preempt_type: str | None = None
     preemptors: tuple[Preemptors, ...] = ()
+    only_qos: tuple[tuple[str, str], ...] = ()  # each account that has no default QoS and just this one
 
     def to_text(self) -> str:
         return "\n".join([HEADER, *self._records(), "end"]) + "\n"
@@ -107,6 +108,7 @@ class Table:
             controller_uids=self.controller_uids,
             limited_types=self.limited_types,
             preempt_type=self.preempt_type,
+            only_qos=self.only_qos,
         )
         for group in self.preemptors:
             yield record_line("preemptors", "-", **group._asdict())
@@ -231,6 +233,7 @@ def _table(records: Iterable[_Record]) -> Table:
         controller_uids=tuple(map(int, cluster.items("controller_uids"))),
         limited_types=cluster.items("limited_types"),
         preempt_type=cluster.text("preempt_type"),
+        only_qos=cluster.pairs("only_qos"),
         preemptors=tuple(
             Preemptors(record.items("names"), record.items("victims"), record.pairs("contested"))
             for record in by_kind.get("preemptors", ())

@@ -2,20 +2,22 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 
 from slurm_plugin.model.job import Job
 from slurm_plugin.policy.bars import bar
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.passing import Passing
-from slurm_plugin.policy.queueing import Queues
+from slurm_plugin.policy.queueing import Bid, Queues
 from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Reservation, Schedule, Step, Turn
 
 # A type's line holds this many GPUs, and twice those that started there in this round or just before it.
 LEAST_LINE_GPUS = 4
 JUST_BEFORE_S = 300
-MOST_REFUSALS = 64  # of jobs that may not be put ahead, for each type. This bounds the work.
+MOST_REFUSALS = 200  # of jobs that cannot be lined up, for each type. This bounds the work.
 
 
 def admit(schedule: Schedule, queues: Queues) -> None:
@@ -49,7 +51,22 @@ def take_faster_types(schedule: Schedule) -> None:
 
 
 def line_up(schedule: Schedule, queues: Queues) -> None:
-    """Order enough jobs to take the GPUs that may free before the next cycle."""
+    """Order the jobs that start, and enough others to take the GPUs that may free before the next cycle.
+
+    Slurm gives each job the fastest type that is free, so those planned on the fastest go first. Pairs go
+    before all, or a job that wants any whole GPU could take the very one that they were planned on.
+    """
+    passing, speeds = Passing(schedule), schedule.demand.typical_speeds
+    starts = (t for t in schedule.turns.values() if t.step is Step.START and not t.candidate.job.holdings)
+    for turn in sorted(starts, key=lambda turn: (not turn.seat, -speeds[turn.option.gpu_type])):
+        passing.put_ahead(turn)
+    for gpu_type, gpus in sorted(_gpus_to_line_up(schedule).items(), key=lambda item: -speeds[item[0]]):
+        if reservation := schedule.reservations.get(gpu_type):
+            passing.put_ahead(schedule.turns[reservation.job_id])
+        _line_up_for(schedule, passing, islice(queues.in_turn({gpu_type}), gpus + MOST_REFUSALS), gpus)
+
+
+def _gpus_to_line_up(schedule: Schedule) -> Counter[str]:
     wanted_gpus = Counter(dict.fromkeys(schedule.demand.capacity, LEAST_LINE_GPUS))
     for job, *_ in schedule.demand.running:
         if job.id not in schedule.turns and (job.start_s or 0) >= schedule.clock_s - JUST_BEFORE_S:
@@ -58,21 +75,20 @@ def line_up(schedule: Schedule, queues: Queues) -> None:
     for part in (part for placement in schedule.placements.values() for part in placement):
         wanted_gpus[part.gpu_type] += 2 * part.gpus
     most_gpus = {gpu_type: max(gpus, LEAST_LINE_GPUS) for gpu_type, gpus in schedule.demand.capacity.items()}
-    wanted_gpus &= Counter(most_gpus)
+    return wanted_gpus & Counter(most_gpus)
 
-    open_types, passing, refusals = set(schedule.demand.capacity), Passing(schedule), Counter[str]()
-    for candidate, option, _ in queues.in_turn(open_types):
+
+def _line_up_for(schedule: Schedule, passing: Passing, bids: Iterable[Bid], gpus: int) -> None:
+    for candidate, option, _ in bids:
         if candidate.job.holdings or bar(schedule, candidate, option):
             continue
         turn = Turn(candidate, option, Step.LINE_UP)
         if passing.put_ahead(turn) or not schedule.settings.enable.ordering:
             schedule.line_up(turn)
             # A large job cannot take a GPU that frees alone, so it does not fill the line.
-            wanted_gpus[option.gpu_type] -= option.gpus if option.gpus < LEAST_LINE_GPUS else 1
-        else:
-            refusals[option.gpu_type] += 1
-        if wanted_gpus[option.gpu_type] <= 0 or refusals[option.gpu_type] == MOST_REFUSALS:
-            open_types.remove(option.gpu_type)
+            gpus -= option.gpus if option.gpus < LEAST_LINE_GPUS else 1
+        if gpus <= 0:
+            return
 
 
 def _fits_elsewhere(schedule: Schedule, candidate: Candidate) -> bool:

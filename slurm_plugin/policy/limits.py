@@ -7,6 +7,7 @@ fairpack orders the queue it adds none of its own, unless the admin has capped b
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from slurm_plugin.model.cluster import GpuCounts, lineage
 from slurm_plugin.model.job import Exemption, Job
@@ -70,7 +71,17 @@ def _limit(
     grant = f"{account} is granted {granted}" + (
         f", of which Slurm does not count {uncounted}" if uncounted else ""
     )
-    return max(granted - uncounted, needed_gpus), f"{min(others)} waits for {gpu_type}; {grant}, and {need}"
+    reason = f"{min(others)} waits for {gpu_type}; {grant}"
+    if not _has_job_due(schedule, slot):  # Below what it holds, the limit hands on each GPU that frees.
+        return max(granted - uncounted, 0), reason
+    return max(granted - uncounted, needed_gpus), f"{reason}, and {need}"
+
+
+def _has_job_due(schedule: Schedule, slot: Slot) -> bool:
+    """One that should start now, that has nodes reserved, or that is left to Slurm."""
+    turns = (turn for turn in schedule.turns.values() if turn.step in (Step.START, Step.RESERVE))
+    exempt = ((job.account, gpu_type) for job in schedule.demand.exempt for gpu_type, _ in job.typed_gpus)
+    return slot in chain(((turn.candidate.job.account, turn.option.gpu_type) for turn in turns), exempt)
 
 
 def _has_other_way_in(schedule: Schedule, account: str, gpu_type: str) -> bool:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from slurm_plugin.model.job import Job
-from slurm_plugin.policy.passing import Passing
 from slurm_plugin.policy.schedule import Schedule, Step, Turn
 from slurm_plugin.policy.site_order import Band, Position, own_position, own_priority
 
@@ -22,9 +21,9 @@ def site_factors(schedule: Schedule) -> dict[str, int]:
         peers[schedule.bands[job.id]].append(job)
     requeued = (turn for turn in schedule.turns.values() if turn.candidate.job.holdings)
     factors = {turn.candidate.job.id: _after_requeue(schedule, turn, peers) for turn in requeued}
-    for band, turns in Passing(schedule).ahead.items():
+    for band, jobs in schedule.ahead.items():
         if not band.only_job_id:
-            factors |= lift([turn.candidate.job for turn in turns], peers[band], band.ceiling)
+            factors |= lift(jobs, peers[band], band.ceiling)
     return factors
 
 

@@ -90,7 +90,9 @@ def count_ended(memory: Memory, snapshot: Snapshot) -> Memory:
     return replace(memory, tallies=tallies, runs=runs, watched=watched)
 
 
-def _weighted_sums(batches: Sequence[_Batch], runs: Sequence[PastRun]) -> Iterator[tuple[_Batch, list[float]]]:
+def _weighted_sums(
+    batches: Sequence[_Batch], runs: Sequence[PastRun]
+) -> Iterator[tuple[_Batch, list[float]]]:
     """For each batch, the runs' lengths and their endings."""
     if not runs:
         return ((batch, [0.0, 0.0]) for batch in batches)

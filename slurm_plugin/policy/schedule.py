@@ -18,7 +18,7 @@ from slurm_plugin.policy.grants import Grants, Slot
 from slurm_plugin.policy.menu import Option
 from slurm_plugin.policy.placing import Placing
 from slurm_plugin.policy.room import Placement, Room
-from slurm_plugin.policy.site_order import SiteOrder
+from slurm_plugin.policy.site_order import Band, SiteOrder
 
 
 class Step(Enum):
@@ -83,7 +83,8 @@ class Schedule:
         self.limits = LimitUse(snapshot, limits_in_force(snapshot, memory.ceilings))
         self.powered_down = frozenset(node.name for node in snapshot.nodes if node.is_powered_down)
         self.waits: dict[str, Wait] = {}  # by job
-        self.turns: dict[str, Turn] = {}  # by job, in the order that Slurm should try them
+        self.turns: dict[str, Turn] = {}  # by job
+        self.ahead: dict[Band, list[Job]] = defaultdict(list)  # in the order that Slurm should try them
         self.placements: dict[str, Placement] = {}  # of the jobs that start
         self.reservations: dict[str, Reservation] = {}  # by type
         self._stopped: set[str] = set()

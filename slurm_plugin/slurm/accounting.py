@@ -97,7 +97,7 @@ class Accounting:
         return {name: self._account(association) for name, association in self._of_accounts.items()}
 
     def _account(self, association: Association) -> Account:
-        managed = self._managed(association.account)
+        managed, qos = self._managed(association.account), _default_qos(association)
         return Account(
             name=association.account,
             parent=association.parent,
@@ -107,6 +107,7 @@ class Accounting:
             type_caps=by_type(association.group_limits) if self.settings.limits.on == "qos" else {},
             has_managed_limits=managed is not None,
             shares_managed_qos=managed_qos_name(association.account, self.settings) in self.other_clusters,
+            only_qos=None if association.default_qos or qos == "normal" else qos,
         )
 
     def qos_summaries(self) -> dict[str, Qos]:

@@ -18,6 +18,9 @@ def list_tasks(
     room = max(0, throttle - active) if throttle else sum(1 + len(further) for _, further in records)
     for job, further in sorted(records, key=lambda record: (bool(record[1]), _task(record[0]))):
         tasks = [_task(job), *further]
+        job = (
+            replace(job, native=job.native._replace(record_tasks=(tasks[0], len(tasks)))) if further else job
+        )
         if job.state is not State.PENDING or job.obstacle:
             yield from _condensed(job, tasks, 1, wanted)
             continue

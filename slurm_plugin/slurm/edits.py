@@ -90,7 +90,8 @@ def update_of(job: Job, fields: Fields) -> Update:
         fields = {**fields, "NumTasks": str(job.native.tasks)}
     number, _, task = job.id.partition("_")
     target = f"{number}+0" if job.native.leads_het_job else number  # its number alone means every component
-    return Update(target, parse_tasks(task), tuple(f"{name}={text}" for name, text in fields.items()))
+    words = tuple(f"{name}={text}" for name, text in fields.items())
+    return Update(target, parse_tasks(task), words, job.native.record_tasks)
 
 
 def _with_limit_and_factor(job: Job, new: Steering) -> Tag:

@@ -151,6 +151,9 @@ class JobParser:
                 directives = directives._replace(share=False)
         if enable.consolidation and row.switches != "0":
             directives = directives._replace(spread_cost=0.0)  # its owner has said how it should wait
+        if enable.consolidation and ask.request.max_nodes is None and row.nodes != "1" and not tag.spreads:
+            # squeue shows --nodes=1-2 as it shows a guess of two nodes, so a place could not be undone.
+            directives = directives._replace(spread_cost=0.0)
         return directives
 
 

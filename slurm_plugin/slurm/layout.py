@@ -149,7 +149,9 @@ def parse_layout(
     partitions = {line["PartitionName"]: line for line in partition_lines}
     members = _group(node_records, "partitions")
     power_saving = PowerSaving(config, partitions)
-    nodes = (_node(r, saves_power=power_saving.applies_to(name, r["partitions"])) for name, r in records.items())
+    nodes = (
+        _node(r, saves_power=power_saving.applies_to(name, r["partitions"])) for name, r in records.items()
+    )
     return Layout(
         config=config,
         nodes={node.name: node for node in nodes if node.gpus},

@@ -37,6 +37,7 @@ def table_of(snapshot: Snapshot, settings: Settings) -> Table:
         parses_extra=snapshot.parses_extra,
         preempt_type=snapshot.preempt_type,
         preemptors=tuple(_preemptors(snapshot)),
+        only_qos=tuple((name, each.only_qos) for name, each in snapshot.accounts.items() if each.only_qos),
     )
 
 

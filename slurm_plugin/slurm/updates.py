@@ -16,6 +16,8 @@ _CALLS_PER_COMMAND = 100
 _FIT_FOR_INPUT = re.compile(r"[!#-&(-~]*")
 _MAX_LINE_BYTES = 4000
 _ONE_JOB_ONLY = ("NumNodes=", "ReqNodeList=")
+# Of all the records that one update names, Slurm gives these only to the first.
+_ONE_RECORD_ONLY = ("TresPer", "CpusPerTres=", "MemPerTres=")
 _REFUSALS = (
     re.compile(r"^(?P<why>.+) for job (?P<job>\d+)(?:\+0|_(?P<tasks>[\d,-]+))?$", re.MULTILINE),
     re.compile(r"^(?P<job>\d+)(?:_\[?(?P<tasks>[\d,-]+)\]?)?: (?P<why>.+)$", re.MULTILINE),
@@ -26,6 +28,7 @@ class Update(NamedTuple):
     job: str  # a job's number, an array's, or "12+0"
     tasks: tuple[int, ...]  # of an array
     fields: tuple[str, ...]  # such as "Features=a100"
+    record_tasks: tuple[int, int] = (0, 1)  # as in Native
 
     @property
     def target(self) -> str:
@@ -49,20 +52,39 @@ def send_updates(runner: Runner, updates: Iterable[Update], calls_per_s: float |
         size, processes = max(1, min(size, int(calls_per_s * runner.timeout_s / 4))), 1
     problems: dict[str, str] = {}
     with ThreadPoolExecutor(processes) as pool:  # an error cancels the batches that have not begun
-        for found in pool.map(lambda batch: _send(runner, batch), _batches(_merged(updates), size)):
-            problems |= found
+        for together in _merged(updates):
+            for found in pool.map(lambda batch: _send(runner, batch), _batches(together, size)):
+                problems |= found
     return problems
 
 
-def _merged(updates: Iterable[Update]) -> Iterator[Update]:
-    """Tasks of one array that get the same fields take one call, and Slurm then need not split them."""
-    tasks: dict[tuple[str, tuple[str, ...]], set[int]] = defaultdict(set)
+def _merged(updates: Iterable[Update]) -> tuple[list[Update], list[Update]]:
+    """Tasks of one array that get the same fields take one call, and Slurm then need not split them.
+
+    An update of one task splits it off its record. The second list has what is then left of each record.
+    """
+    first: list[Update] = []
+    last: list[Update] = []
+    records: dict[tuple[str, tuple[int, int]], dict[tuple[str, ...], set[int]]] = defaultdict(dict)
     for update in updates:
         if update.tasks and not _is_for_one_job(update):
-            tasks[update.job, update.fields].update(update.tasks)
+            records[update.job, update.record_tasks].setdefault(update.fields, set()).update(update.tasks)
         else:
-            yield update
-    yield from (Update(job, tuple(sorted(ids)), fields) for (job, fields), ids in tasks.items())
+            first.append(update)
+    for (job, (_, count)), by_fields in records.items():
+        alike = sorted((Update(job, tuple(sorted(ids)), f) for f, ids in by_fields.items()), key=_task_count)
+        if count > 1 and sum(map(_task_count, alike)) == count:
+            last.append(alike.pop())
+        for update in alike:
+            is_for_one_record = any(field.startswith(_ONE_RECORD_ONLY) for field in update.fields)
+            first += (
+                [update._replace(tasks=(task,)) for task in update.tasks] if is_for_one_record else [update]
+            )
+    return first, last
+
+
+def _task_count(update: Update) -> int:
+    return len(update.tasks)
 
 
 def _batches(updates: Iterable[Update], size: int) -> Iterator[Sequence[Update]]:

@@ -22,7 +22,9 @@ class Remote(SlurmCluster):
         for command in ("sacct", "sacctmgr", "scancel", "scontrol", "sinfo", "sprio", "squeue"):
             shim = folder / command
             passed = "$(compgen -e | grep '^S[A-Z]*_' | sed 's/^/--env=/')"
-            shim.write_text(f'#!/bin/bash\nexec {docker} {passed} {cluster.name}-head {command} "$@"\n')
+            # Quoted, since Docker would replace the bytes of an argument that are not UTF-8.
+            line = f'''"$(LC_ALL=C; printf '%q ' {command} "$@")"'''
+            shim.write_text(f"#!/bin/bash\nexec {docker} {passed} {cluster.name}-head bash -c {line}\n")
             shim.chmod(0o755)
         self.cluster = cluster
         self.settings = Settings(paths={"slurm_bin": folder}, **sections).with_all_enabled()

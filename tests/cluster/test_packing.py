@@ -70,7 +70,7 @@ def test_a_pair_from_its_start_to_a_third_job_a_requeue_and_a_release(cluster, s
 
     cluster.run(f"scontrol requeue {third}", "user-a")
     cluster.await_state(third, "PENDING")
-    assert f"requeue: {host}." in cluster.fairpack("release 2>&1").stdout
+    assert f"keep fairpack's: {host}." in cluster.fairpack("release 2>&1").stdout
     fields = ("tres-per-job", "tres-per-node", "ReqNodes", "ExcNodes", "TimeLimit")
     assert cluster.queue(*fields)[third] == ("gres/gpu:1", "", "", "", "1:00:00")
 

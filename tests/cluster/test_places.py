@@ -68,12 +68,19 @@ def test_a_range_of_nodes_is_read_through_the_schedulers_guess(cluster, slurm):
     occupy(cluster, n1=4, n2=4, n3=4, n4=4)
     ranges = {"": (1, None), "-N1-2": (1, 2), "-N1-4": (1, 4), "-N2-4": (2, 4), "-N3": (3, 3)}
     for options, expected in ranges.items():
-        job_id = cluster.submit(f"--gpus=6 {options}")
+        job_id = cluster.submit(f"--gpus=6 {options}", f"#FAIRPACK profile=resnet\n{SLEEP}")
         wait_until(lambda job_id=job_id: cluster.show(job_id, "Reason") != "None")
         for place in (ANYWHERE, Place(max_nodes=expected[0] if options == "-N3" else 2), ANYWHERE):
             job = slurm.change(job_id, place=place)
             assert (job.request[1:3], job.steering.place) == (expected, place), options
         cluster.run(f"scancel {job_id}")
+
+
+def test_a_job_whose_range_of_nodes_no_tag_records_is_not_placed(cluster, slurm):
+    occupy(cluster, n1=4, n2=4, n3=4, n4=4)
+    job_id = cluster.submit("--gpus=6 -N1-2")
+    wait_until(lambda: cluster.show(job_id, "NumNodes") == "2")
+    assert slurm.job(job_id).directives.spread_cost == 0
 
 
 def test_a_place_never_overrides_the_owner(cluster, slurm):

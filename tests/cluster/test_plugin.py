@@ -177,11 +177,26 @@ def test_no_job_that_stock_slurm_accepts_is_refused_or_stuck(cluster, slurm, pub
             "--exclusive",
         ),
     ]
-    options = [*FORMS, *(f"--gres=gpu:1 {each}" for each in one_gpu), "--gres=gpu:4 -N3", "--gpus=20"]
+    # Slurm itself refuses the first while running jobs have used up the limit.
+    options = ["--gpus=20", *FORMS, *(f"--gres=gpu:1 {each}" for each in one_gpu), "--gres=gpu:4 -N3"]
     jobs = [cluster.submit(f"-t 2 {each}", "srun true") for each in options]
     cluster.await_empty_queue(120)
     states = cluster.run(f"squeue -tall -ho %T -j {','.join(jobs)}").stdout.split()
     assert states == ["COMPLETED"] * len(options)
+
+
+@pytest.mark.parametrize("options", ["-A lab-b", "-A nobody -G1", "-q none -G1", "-p none -G1"])
+def test_slurm_itself_refuses_an_account_qos_or_partition_that_the_user_lacks(cluster, publish, options):
+    publish()
+    refused = cluster.run(f"sbatch {options} --wrap true", "user-a", check=False)
+    assert "Batch job submission failed: Invalid" in refused.stderr
+
+
+def test_a_limit_binds_on_the_only_qos_of_an_account_that_has_no_default(cluster, publish):
+    cluster.run("sacctmgr -i add qos only GrpTRES=gres/gpu:a100=0")
+    cluster.run("sacctmgr -i modify account lab-a set DefaultQOS=-1 QOS=only")
+    publish()
+    assert type_of(cluster, cluster.submit("-G1")) == "v100"
 
 
 def test_a_job_may_list_a_partition_for_each_type(cluster, publish):

@@ -51,8 +51,8 @@ def test_replay_reads_the_same_jobs_from_sacct_and_from_its_exports(cluster):
     assert replay("--html page.html") == (expected, 6)
     assert "lab-b" in cluster.read("page.html", ADMIN)
 
-    with_steps_and_names = EXPORT_COMMAND.replace(" -X", "").replace("JobID,", "JobID,JobName,")
-    cluster.run(f"{EXPORT_COMMAND} > plain.txt; {with_steps_and_names} > full.txt", ADMIN)
+    with_steps = EXPORT_COMMAND.replace(" -X", "")
+    cluster.run(f"{EXPORT_COMMAND} > plain.txt; {with_steps} > full.txt", ADMIN)
     cluster.fairpack("snapshot cluster.json")
     assert replay("plain.txt --cluster cluster.json") == (expected, 6)
     assert replay("full.txt") == (expected, 6)

@@ -66,7 +66,7 @@ def test_every_form_of_request_takes_a_seat_gives_it_back_and_runs_its_steps(clu
         assert seated.directives.share
         assert cluster.show(job.id, "admin_comment") == "[fairpack/1 strategy=lean+x]"
         assert slurm.change(job.id, **job.steering._asdict()).steering == job.steering
-        assert request_of(cluster, job.id) == before, form
+        assert request_of(cluster, job.id) == before.replace("|gres/gpu|", "|gres/gpu:1|"), form
         jobs.append(slurm.change(job.id, **new._asdict()))
     cluster.run("scontrol release " + ",".join(job.id for job in jobs))
     cluster.await_empty_queue()
@@ -158,13 +158,15 @@ def test_a_newcomer_on_a_strangers_gpu_is_sent_to_a_whole_one_in_the_same_cycle(
     assert (job.restarts, job.steering.seat, job.holdings[0].shards) == (1, None, 0)
 
 
-def test_a_user_who_asks_for_shards_gets_a_whole_gpu_and_is_told(cluster, slurm):
+def test_a_user_who_asks_for_shards_gets_a_whole_gpu(cluster, slurm):
     for options in ("--gres=shard:2", "--gres=shard:a100:1", "-n1 --tres-per-task=gres/shard:1"):
         submitted = cluster.run(f"sbatch --wait -o log {options} --wrap 'srun env'", "user-a")
-        assert "a whole GPU in place of shards" in submitted.stderr
+        assert submitted.stderr == ""
         assert "SHARDS" not in (log := cluster.read("log", "user-a"))
         assert "error" not in log
-    assert "SHARDS" not in cluster.run("srun --gres=shard:1 env", "user-a").stdout
+    interactive = cluster.run("srun --gres=shard:1 env", "user-a")
+    assert "SHARDS" not in interactive.stdout
+    assert "a whole GPU in place of shards" in interactive.stderr
 
     edited = cluster.submit("--hold --gres=gpu:1")
     cluster.run(f"scontrol update job {edited} Gres=shard:4", "user-a")

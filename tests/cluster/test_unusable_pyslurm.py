@@ -2,11 +2,11 @@
 
 from testbed import ADMIN
 
-from tests.cluster.controller_site import SWITCHES, await_full, cycle, limits, submit_many
+from tests.cluster.controller_site import CAPPED, SWITCHES, await_full, cycle, limits, submit_many
 
 
 def test_cycles_say_what_is_wrong_with_pyslurm_and_the_way_out_still_works(cluster):
-    cluster.write_settings(SWITCHES)
+    cluster.write_settings(SWITCHES + CAPPED)
     for user in ("user-a", "user-b"):
         submit_many(cluster, 8, "--gres=gpu:4", user=user)
     await_full(cluster)
@@ -21,7 +21,7 @@ def test_cycles_say_what_is_wrong_with_pyslurm_and_the_way_out_still_works(clust
         result = cluster.run(f"PYTHONPATH={version} fairpack {command}", ADMIN, check=False)
         return result.returncode, " ".join((result.stdout + result.stderr).split())
 
-    cluster.write_settings(f'{SWITCHES}[cycle]\nreader = "pyslurm"\n')
+    cluster.write_settings(f'{SWITCHES}{CAPPED}[cycle]\nreader = "pyslurm"\n')
     slurm_version = cluster.run("sinfo --version").stdout.split()[1]
     matching = ".".join(str(int(number)) for number in slurm_version.split("."))
     for version, command, cause in (

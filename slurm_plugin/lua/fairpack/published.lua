@@ -17,6 +17,10 @@ function readers.cluster(cluster, _, values)
     cluster.preempt_type = values.preempt_type
     cluster.denying_qos = words.set(names(values.denying_qos))
     cluster.needs_every_partition = values.needs_every_partition == "1"
+    cluster.only_qos = {}
+    for _, pair in ipairs(records.pairs(values.only_qos)) do
+        cluster.only_qos[pair[1]] = pair[2]
+    end
     cluster.packs = values.packs == "1"
     cluster.defers_loads = values.defers_loads == "1"
     cluster.defers_spread_cost = values.defers_spread_cost and number(values.defers_spread_cost)

@@ -99,9 +99,13 @@ local function of(get, gpus)
     return job
 end
 
--- Slurm's own choice, for a job that names none.
-function request.qos_of(job_desc)
-    local named = text(job_desc.qos) or job_desc.default_qos or (job_desc.assoc_qos or ""):match("^[^,]+$")
+-- Slurm's own choice, for a job that names none. Never read job_desc.assoc_qos for it: on Slurm 24.11 that
+-- crashes slurmctld if the job names an account that its user does not have.
+function request.qos_of(job_desc, cluster)
+    local named = text(job_desc.qos) or job_desc.default_qos
+    if not named and cluster then
+        named = cluster.only_qos[(text(job_desc.account) or job_desc.default_account or ""):lower()]
+    end
     return words.list((named or "normal"):lower())
 end
 
@@ -110,12 +114,12 @@ local function is_ready(job_desc)
     return job_desc.priority ~= 0 and not (count(job_desc.begin_time) or text(job_desc.dependency))
 end
 
-function request.of_submission(job_desc, gpus)
+function request.of_submission(job_desc, gpus, cluster)
     local job = of(function(field)
         return job_desc[field]
     end, gpus)
     job.record, job.default_qos = job_desc, job_desc.default_qos
-    job.account, job.qos = job.account or job_desc.default_account, request.qos_of(job_desc)
+    job.account, job.qos = job.account or job_desc.default_account, request.qos_of(job_desc, cluster)
     job.array_tasks, job.is_ready = array_tasks(job_desc.array_inx), is_ready(job_desc)
     job.is_cron = job_desc.cron_job == true -- Slurm lets nobody change it later
     job.is_exempt = job.is_exempt or job.is_cron or job_desc.het_job_offset ~= slurm.NO_VAL

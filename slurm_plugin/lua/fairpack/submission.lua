@@ -56,7 +56,7 @@ local function with_whole_gpu(fields, job_desc, script, part_list, cluster)
     if not whole or shards.are_needed_by(script) then
         return fields
     end
-    local job = request.of_submission(job_desc, gres.parse(whole))
+    local job = request.of_submission(job_desc, gres.parse(whole), cluster)
     local places, was_per_task = partitions.of(job, cluster, part_list), whole.tres_per_task ~= fields.tres_per_task
     local is_unmanaged = places.has_unknown or partitions.have_untyped_gpus(places)
     if is_unmanaged or partitions.deny_on_limit(job, places, cluster) or was_per_task and not script then
@@ -108,7 +108,8 @@ end
 -- Gives the reason, if the job is to be refused.
 function submission.steer(job_desc, part_list, cluster)
     strip_tags(job_desc)
-    order.note_arrival(partitions.names(words.list(job_desc.partition), part_list), request.qos_of(job_desc), cluster)
+    local partition_names = partitions.names(words.list(job_desc.partition), part_list)
+    order.note_arrival(partition_names, request.qos_of(job_desc, cluster), cluster)
     local script, fields = job_desc.script, gres.fields_of(job_desc)
     local stated, problem = directives_of(job_desc, script, cluster)
     if problem then
@@ -122,7 +123,7 @@ function submission.steer(job_desc, part_list, cluster)
         return nil
     end
 
-    local job = request.of_submission(job_desc, gpus or {})
+    local job = request.of_submission(job_desc, gpus or {}, cluster)
     local places, chosen = cluster and partitions.of(job, cluster, part_list) or {}, {}
     if gpus then
         chosen, problem = choice.choose(job, stated, places, cluster)
