@@ -37,8 +37,9 @@ def admit(schedule: Schedule, queues: Queues) -> None:
             _reserve(schedule, candidate, option)
 
 
-def take_faster_types(schedule: Schedule) -> None:
+def take_faster_types(schedule: Schedule, queues: Queues) -> None:
     """Slurm will give each job that starts the fastest type that nobody has taken, whatever its price."""
+    before = dict(schedule.placements)
     for turn in list(schedule.turns.values()):
         candidate = turn.candidate
         if turn.step is not Step.START or turn.seat or candidate.job.holdings:
@@ -48,6 +49,8 @@ def take_faster_types(schedule: Schedule) -> None:
                 schedule.stop(candidate)
                 schedule.start(turn._replace(option=option), placement)
                 break
+    if schedule.placements != before:
+        admit(schedule, queues)  # onto the slower GPUs that they left
 
 
 def line_up(schedule: Schedule, queues: Queues) -> None:

@@ -17,11 +17,9 @@ AGEING_S = 96 * HOUR_S  # a wait this long makes up for being e times larger
 GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes are gathered
 MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
-EXCESS_WEIGHT = 4.0
-DEBT_WEIGHT = 3.0
-BORROWING_COST = 0.5
-CATCH_UP_WEIGHT, MOST_CATCH_UP = 40.0, 4.0
-SAVED_UP_BONUS = 8.0
+EXCESS_WEIGHT = 2.0
+DEBT_WEIGHT = 1.0
+SAVED_UP_BONUS = 8.0  # or small jobs would pass a large one for days
 STARVED = 0.25  # of its share
 COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
 
@@ -76,20 +74,11 @@ class Costs:
         if excess > 0:
             excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
         debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
-        borrows = schedule.headroom_gpus(account, option.gpu_type) + released_gpus < option.gpus
+        owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
+        has_saved_up = before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
         return (
-            EXCESS_WEIGHT * excess
-            + DEBT_WEIGHT * debt
-            + BORROWING_COST * borrows
-            - self._bonus(candidate, option, debt, before / entitled)
+            EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
         )
-
-    def _bonus(self, candidate: Candidate, option: Option, debt: float, received_part: float) -> float:
-        """An account that is owed catches up one GPU at a time, or saves up until a large job is paid for."""
-        if option.gpus == 1:
-            return min(CATCH_UP_WEIGHT * max(-debt, 0), MOST_CATCH_UP)
-        owed_gpu_s = self._schedule.memory.round_balances_gpu_s.get(candidate.job.account, 0.0)
-        return SAVED_UP_BONUS * (received_part < STARVED and owed_gpu_s >= candidate.run_s * option.gpus)
 
 
 def fallback_cost(fallback_speed: float, speed: float) -> float:

@@ -66,7 +66,7 @@ def _schedule(
         split_pairs(schedule)
     queues = Queues(schedule)
     admit(schedule, queues)
-    take_faster_types(schedule)
+    take_faster_types(schedule, queues)
     if settings.enable.can_pack:
         pack(schedule, queues)
     make_room(schedule, queues)

@@ -60,7 +60,7 @@ class RunTimes:
         return min(length_s / self._top_speed(menu), _limit_s(job))
 
     def seen_s(self, job: Job, menu: Menu) -> float:
-        """The mean time that its user's jobs have really run, on that type. No time limit has a part in it."""
+        """The mean time that its user's jobs have really run, on that type. No limit has a part in it."""
         if (key := (job.account, job.user)) not in self._seen_s:
             lengths_s = [run.length_s for run in self._runs[job.account] if run.user == job.user]
             self._seen_s[key] = fmean(lengths_s or [0.0])

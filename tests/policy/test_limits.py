@@ -22,7 +22,7 @@ def test_without_it_limits_are_tight_only_while_another_account_waits():
     assert limits(plan(cluster(*FULL, *jobs("more", 9, "lab-a"), nodes=A100S), **UNORDERED)) == {}
     contested = cluster(*CONTEST, nodes=A100S)
     decided = plan(contested, **UNORDERED)
-    assert limits(decided) == {("lab-a", "a100"): 8, ("lab-b", "a100"): 4}
+    assert limits(decided) == {("lab-a", "a100"): 4, ("lab-b", "a100"): 4}
     assert {one.steering.gpu_type for one in written(contested, decided).jobs if not one.holdings} == {"a100"}
     alone_again = cluster(*FULL, nodes=A100S, limits={"lab-a": {"a100": 8}, "lab-b": {"a100": 4}})
     assert limits(plan(alone_again, **UNORDERED)) == {("lab-a", "a100"): None, ("lab-b", "a100"): None}

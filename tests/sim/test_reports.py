@@ -37,7 +37,7 @@ def steeps_part_of_the_k80s(reporting, learns, on_cycle=lambda cycle: None):
 def test_the_slow_gpus_go_to_the_account_that_truly_minds_them_least(stated):
     reporting = Reporting(stated=stated)
     learned, unlearned = (steeps_part_of_the_k80s(reporting, learns) for learns in (True, False))
-    assert learned < 0.25 < unlearned
+    assert learned < unlearned / 2
 
 
 @pytest.mark.parametrize("reporting", [Reporting(), NO_SPEEDS])

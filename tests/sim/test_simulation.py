@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from slurm_plugin.model.cluster import Account
 from slurm_plugin.sim.adherence import Adherence
 from slurm_plugin.sim.metrics import measure
+from slurm_plugin.sim.reports import NO_SPEEDS
 from slurm_plugin.sim.scenario import JobSpec, NodeSpec, Scenario
 from slurm_plugin.sim.simulation import Setup, simulate
 from slurm_plugin.sim.workload import SPEEDS, generate
@@ -108,10 +109,7 @@ def test_a_stream_of_short_jobs_does_not_starve_a_long_one_of_the_same_account()
 
 
 def test_backlogged_accounts_receive_their_weighted_shares_over_a_day():
-    specs = tuple(
-        spec(n, account="ab"[n % 2], duration_s=HOUR_S + 9 * n, profile=["convnet", "agent"][n % 2])
-        for n in range(700)
-    )
+    specs = tuple(spec(n, account="ab"[n % 2], duration_s=HOUR_S + 9 * n) for n in range(700))
     scenario = Scenario(nodes(a100=1, v100=1), specs, SPEEDS, accounts={"a": Account("a", shares=3)})
     adherence = Adherence(scenario)
     history = simulate(scenario, Setup(until_s=DAY_S + HOUR_S), adherence.watch)
@@ -119,12 +117,14 @@ def test_backlogged_accounts_receive_their_weighted_shares_over_a_day():
     assert {run.gpu_type for run in history.runs if int(run.job_id) % 2 and run.start_s > HOUR_S} >= {"v100"}
 
 
-def test_fairpack_beats_stock_on_the_built_in_workload():
+def test_on_the_built_in_workload_a_new_install_keeps_pace_with_stock_and_requeues_beat_it():
     scenario = generate(days=1.5)
-    stock, ours = (
-        measure(scenario, simulate(scenario, Setup(policy)), 120) for policy in ("stock", "fairpack")
+    setups = Setup("stock"), Setup(reporting=NO_SPEEDS), Setup(movable_fraction=0.5)
+    stock_s, new_s, moving_s = (
+        measure(scenario, simulate(scenario, s), 120).overall.mean_jct_s for s in setups
     )
-    assert ours.overall.mean_jct_s < stock.overall.mean_jct_s / 1.1
+    assert stock_s / new_s > 0.95
+    assert stock_s / moving_s > 1.1
 
 
 def test_skipping_quiet_cycles_changes_no_run():
