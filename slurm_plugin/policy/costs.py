@@ -18,7 +18,6 @@ GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes ar
 MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 2.0
-DEBT_WEIGHT = 1.0
 SAVED_UP_BONUS = 8.0  # or small jobs would pass a large one for days
 STARVED = 0.25  # of its share
 COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
@@ -73,12 +72,9 @@ class Costs:
         excess = (before + min(max(before + added - entitled, 0), added)) / entitled - 1
         if excess > 0:
             excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
-        debt = 1 - schedule.grants.target.get(account, 0.0) / entitled
         owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
         has_saved_up = before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
-        return (
-            EXCESS_WEIGHT * excess + DEBT_WEIGHT * debt - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
-        )
+        return EXCESS_WEIGHT * excess - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
 
 
 def fallback_cost(fallback_speed: float, speed: float) -> float:
