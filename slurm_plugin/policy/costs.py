@@ -18,6 +18,7 @@ GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes ar
 MISFIT_WEIGHT = 6.0
 PRICE_WEIGHT = 3.0
 EXCESS_WEIGHT = 2.0
+MOST_DEBT = 0.25  # of a share. It evens out accounts with like jobs, and outweighs no clear difference.
 SAVED_UP_BONUS = 8.0  # or small jobs would pass a large one for days
 STARVED = 0.25  # of its share
 COMMITMENT_S = 10 * HOUR_S  # a shorter job may borrow more freely, as it soon gives its GPUs back
@@ -72,9 +73,10 @@ class Costs:
         excess = (before + min(max(before + added - entitled, 0), added)) / entitled - 1
         if excess > 0:
             excess *= min(candidate.run_s / option.speed / COMMITMENT_S, 1)
+        debt = min(max(1 - schedule.grants.target.get(account, 0.0) / entitled, -MOST_DEBT), MOST_DEBT)
         owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
         has_saved_up = before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
-        return EXCESS_WEIGHT * excess - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
+        return debt + EXCESS_WEIGHT * excess - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
 
 
 def fallback_cost(fallback_speed: float, speed: float) -> float:

@@ -90,10 +90,10 @@ class Busy:
         assert max(site_factors(cluster)) > 1000
 
 
-def assert_unpinned(cluster, job_ids):
+def assert_unpinned(cluster, job_ids, being_requeued=()):
     queue = cluster.queue("tres-per-node", "TimeLimit", "admin_comment")
     assert {(queue[i][0].count(":"), queue[i][1]) for i in job_ids} == {(1, "30:00")}, describe(cluster)
-    assert {job_id for job_id, row in queue.items() if "fairpack" in row[2]} == set()
+    assert {job_id for job_id, row in queue.items() if "fairpack" in row[2]} == set(being_requeued)
 
 
 def test_all_goes_on_working_and_one_cycle_takes_away_the_pins_raised_limits_and_old_tags(
@@ -109,7 +109,7 @@ def test_all_goes_on_working_and_one_cycle_takes_away_the_pins_raised_limits_and
     assert ask(cluster, "status", user="user-a")["mode"] == "steering"
     assert site.heir in cluster.fairpack(f"why {site.heir}", "user-b").stdout
     assert ask(cluster, "run")["notices"] == []
-    assert_unpinned(cluster, [*site.plain, site.needy])
+    assert_unpinned(cluster, [*site.plain, site.needy], [site.victim])
     assert limits(cluster) == found
     journal = ask(cluster, "journal -n 1000")["entries"]
     assert [entry["reason"] for entry in journal[: len(site.actions)]] == [a["reason"] for a in site.actions]
