@@ -15,9 +15,8 @@ from slurm_plugin.policy.schedule import Schedule
 
 AGEING_S = 96 * HOUR_S  # a wait this long makes up for being e times larger
 GPU_POWER = 1.5  # above 1, as GPUs also stand idle while a large job's nodes are gathered
-MISFIT_WEIGHT = 6.0
+MISFIT_WEIGHT = 3.0
 PRICE_WEIGHT = 3.0
-EXCESS_WEIGHT = 2.0
 MOST_DEBT = 0.25  # of a share. It evens out accounts with like jobs, and outweighs no clear difference.
 SAVED_UP_BONUS = 8.0  # or small jobs would pass a large one for days
 STARVED = 0.25  # of its share
@@ -76,7 +75,7 @@ class Costs:
         debt = min(max(1 - schedule.grants.target.get(account, 0.0) / entitled, -MOST_DEBT), MOST_DEBT)
         owed_gpu_s = schedule.memory.round_balances_gpu_s.get(account, 0.0)
         has_saved_up = before < STARVED * entitled and owed_gpu_s >= candidate.run_s * option.gpus
-        return debt + EXCESS_WEIGHT * excess - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
+        return debt + excess - SAVED_UP_BONUS * (has_saved_up and option.gpus > 1)
 
 
 def fallback_cost(fallback_speed: float, speed: float) -> float:
