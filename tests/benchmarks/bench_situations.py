@@ -16,6 +16,7 @@ from tests.benchmarks.situations.playing import Play
 SEEDS = range(1, 51)
 CLUSTERS = 2
 PATIENCE_S = 8  # before a wait counts as a fault, since the machine may be busy
+UNTIL_THE_NEXT_CYCLE = "the admin's typed limit, at a site without features, until the next cycle"
 
 
 def under_stock(cluster, situation):
@@ -37,6 +38,11 @@ def compare(cluster, seed):
         if None in (verdicts := judge.verdicts()).values():
             judge = Judge(situation.rules, before, play.settled(PATIENCE_S), stock, play.why)
             verdicts = judge.verdicts()
+        faults = [key for key, reason in verdicts.items() if reason is None]
+        if faults and all(map(judge.is_held_to_one_type, faults)):
+            cluster.fairpack("run")
+            judge = Judge(situation.rules, before, play.settled(), stock, play.why)
+            verdicts = dict.fromkeys(faults, UNTIL_THE_NEXT_CYCLE) | judge.verdicts()
         reasons.update(verdicts.values())
         if faults := [key for key, reason in verdicts.items() if reason is None]:
             print(f"Seed {seed}, step {index}: {describe(play, judge, faults)}", flush=True)

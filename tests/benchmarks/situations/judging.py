@@ -40,6 +40,11 @@ class Judge:
             if key in self.preempted or not self.after[key].restarts
         }
 
+    def is_held_to_one_type(self, key):
+        """Without features, only a typed request keeps a job within a typed limit. A cycle must move it."""
+        job, rules = self.after[key].job, self.rules
+        return bool(rules.limited_type) and not rules.type_features and USERS[job.user] == LIMITED_ACCOUNT
+
     def _reason_to_wait(self, key):
         job = self.after[key].job
         in_its_way = [
@@ -64,6 +69,8 @@ class Judge:
             if self.after[key].job.is_scavenger and set(seen.nodes) & set(self.before[key].nodes):
                 idle = self._fitting(seen.job, self.running.values()) - emptied
                 idle = idle.difference(*(closed for _, closed in self._closed_nodes(other)))
+                if seen.job.prefer:  # Slurm itself preempts for an owner's --prefer.
+                    idle = {node for node in idle if TYPE_OF[node] == seen.job.prefer}
                 if not seen.job.is_scavenger and len(idle) < seen.job.nodes:
                     return "a job that found nothing idle preempted it"
         return None

@@ -21,7 +21,6 @@ from tests.benchmarks.situations.drawing import (
 from tests.cluster.controller_site import SWITCHES
 
 QUIET_S = 2.2  # in which both of Slurm's schedulers look at the queue twice
-_ALL_NODES = ",".join(TYPE_OF)
 _POWER_SAVING = {
     "SuspendProgram": "/bin/true",
     "ResumeProgram": "/bin/true",
@@ -67,15 +66,15 @@ class Play:
         cluster.write_settings(f'{SWITCHES}[limits]\non = "association"\n')
 
     def take(self, step):
-        """The queue before it. Nodes are drained meanwhile, so that Slurm meets all the changes at once."""
+        """The queue before it. Partitions are down meanwhile, so Slurm meets all the changes at once."""
         for _ in range(0 if self.is_stock else step.cycles_before):
             self.cluster.fairpack("run")
-        self.cluster.run(f"scontrol update node={_ALL_NODES} state=drain reason=step")
+        self._set_partitions("down")
         before = self.look()
         self.cluster.run("\n".join(f"scancel --name={job.name}" for job in step.ending))
         self._submit(step.arriving)
         wait_until(lambda: not self.cluster.run("squeue -aht COMPLETING").stdout, what="jobs to end")
-        self.cluster.run(f"scontrol update node={_ALL_NODES} state=undrain")
+        self._set_partitions("up")
         return before
 
     def settled(self, quiet_s=QUIET_S):
@@ -109,6 +108,11 @@ class Play:
 
     def why(self, seen):
         return " ".join(self.cluster.fairpack(f"why {seen.id}", check=False).stdout.split())
+
+    def _set_partitions(self, state):
+        """Draining the nodes instead would requeue the jobs on those that are powering up."""
+        names = sorted(set(self.cluster.run("sinfo -aho %R").stdout.split()), key=TIERS.get, reverse=True)
+        self.cluster.run(" && ".join(f"scontrol update partition={name} state={state}" for name in names))
 
     def _submit(self, jobs):
         lines = [CLOCK, "set -e"]
