@@ -25,7 +25,7 @@ from slurm_plugin.sim.scheduler import backfill, main_pass, queue
 from slurm_plugin.sim.slurmctld import Slurmctld
 from tests.sim.random_sites import ACCOUNTS, OUTSIDE_THE_SHARES, PROFILES, random_scenario
 
-CYCLE_S, LONGEST_WAIT_S = 120, 1800
+CYCLE_S, LONGEST_WAIT_S, HORIZON_S = 120, 1800, 1e6
 SETTINGS = Settings(admission={"max_wait_for_better_type_s": LONGEST_WAIT_S}).with_all_enabled()
 STATING = ACCOUNTS[0]  # the one account whose jobs state their speeds
 # Between cycles fair shares move and jobs arrive, so only a wider gap in priority than this is sure to hold.
@@ -87,11 +87,10 @@ class Trial:
     def play(self):
         slurm, arrivals, cycle_s, seen = self.slurm, deque(self.slurm.scenario.jobs), 0, None
         with Store() as store:
-            while arrivals or slurm.pending:
+            while (arrivals or slurm.pending) and slurm.now_s < HORIZON_S:
                 slurm.now_s = min(
                     arrivals[0].arrival_s if arrivals else math.inf, slurm.next_end_s(), cycle_s
                 )
-                self.require(slurm.now_s < 1e6, 1, f"jobs {list(slurm.pending)} never start")
                 slurm.end_due_jobs()
                 while arrivals and arrivals[0].arrival_s == slurm.now_s:
                     slurm.submit(arrivals[0], self.cluster.at_submission(arrivals.popleft()))
@@ -104,6 +103,7 @@ class Trial:
                         self.cycle(store)
                         self.check_and_schedule(is_after_cycle=True)
                         seen = slurm.version
+        self.require(not slurm.pending, 1, f"jobs {list(slurm.pending)} never start")
 
     def cycle(self, store):
         running = set(self.slurm.running)
