@@ -1,8 +1,8 @@
 """Requeues that let another job start: clearing nodes for a large job, and displacing dearer jobs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, takewhile
 
 from slurm_plugin.model.job import Exemption
 from slurm_plugin.policy.bars import bar
@@ -11,6 +11,7 @@ from slurm_plugin.policy.migration import match
 from slurm_plugin.policy.queueing import Bid, Queues
 from slurm_plugin.policy.room import Placement
 from slurm_plugin.policy.schedule import Schedule, Step, Turn, current_option
+from slurm_plugin.policy.site_order import Band
 from slurm_plugin.policy.victims import Victims
 
 MAX_REFUSALS = 4  # for each type. Bids only get dearer, so later ones seldom do better.
@@ -20,14 +21,14 @@ MAX_BIDS_MET = 32  # in one cycle. Each looks at every running job of its type.
 def make_room(schedule: Schedule, queues: Queues) -> None:
     if not schedule.requeueable or not (schedule.demand.waiting or queues.has_movers):
         return
-    victims = Victims(schedule, queues)
-    _defragment(schedule, queues, victims)
+    victims, rivals = Victims(schedule, queues), _Rivals(schedule)
+    _defragment(schedule, queues, victims, rivals)
     open_types, refusals, met = set(victims.by_type), Counter[str](), 0
     for bid in chain(_gathering(schedule, queues), queues.in_turn(open_types)):
         gpu_type = bid.option.gpu_type
         if bid.candidate.job.id in schedule.sharing and current_option(bid.candidate).gpu_type == gpu_type:
             continue  # One of a pair leaves it only for an idle GPU.
-        if bar(schedule, bid.candidate, bid.option) or not _is_first(schedule, bid):
+        if bar(schedule, bid.candidate, bid.option) or not rivals.are_behind(bid):
             continue
         if schedule.regroups(bid.candidate, bid.option):
             is_met = _regroup(schedule, victims, bid)
@@ -44,30 +45,33 @@ def make_room(schedule: Schedule, queues: Queues) -> None:
                 open_types.discard(gpu_type)
 
 
-def _is_first(schedule: Schedule, bid: Bid) -> bool:
-    """Whether the GPUs that a requeue frees would go to it, and not to a job ahead in the site's order."""
-    job, gpu_type = bid.candidate.job, bid.option.gpu_type
-    band = schedule.order.band(job)
-    if not schedule.demand.may_reorder(job):
-        return False
-    waiting = (
-        c.job
-        for c in schedule.demand.waiting
-        if gpu_type in c.menu.options
-        and c.job.id not in schedule.placements
-        and c.job.steering.site_factor >= 0
-    )
-    exempt = (other for other in schedule.demand.exempt if other.exemption is not Exemption.RESERVATION)
-    return not any(schedule.bands[other.id] < band for other in waiting) and not any(
-        schedule.order.band(other) < band for other in exempt
-    )
+class _Rivals:
+    """The waiting jobs that could take the GPUs that a requeue frees."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, demand = schedule, schedule.demand
+        exempt = (job for job in demand.exempt if job.exemption is not Exemption.RESERVATION)
+        self._first_exempt = min(map(schedule.order.band, exempt), default=None)
+        self._by_type: dict[str, list[tuple[Band, str]]] = defaultdict(list)
+        for job, menu, *_ in sorted(demand.waiting, key=lambda c: schedule.bands[c.job.id]):
+            for gpu_type in menu.options if job.steering.site_factor >= 0 else ():
+                self._by_type[gpu_type].append((schedule.bands[job.id], job.id))
+
+    def are_behind(self, bid: Bid) -> bool:
+        """Whether the GPUs would go to the bidder, and not to a job ahead of it in the site's order."""
+        schedule, job = self._schedule, bid.candidate.job
+        band = schedule.order.band(job)
+        if not schedule.demand.may_reorder(job) or (self._first_exempt and self._first_exempt < band):
+            return False
+        ahead = takewhile(lambda rival: rival[0] < band, self._by_type[bid.option.gpu_type])
+        return all(job_id in schedule.placements for _, job_id in ahead)
 
 
-def _defragment(schedule: Schedule, queues: Queues, victims: Victims) -> None:
+def _defragment(schedule: Schedule, queues: Queues, victims: Victims, rivals: _Rivals) -> None:
     """For the large jobs that have enough free GPUs, but on too many nodes."""
     bids = _gathering(schedule, queues)
     scattered = [
-        b for b in bids if schedule.room.count(b.option.gpu_type) >= b.option.gpus and _is_first(schedule, b)
+        b for b in bids if schedule.room.count(b.option.gpu_type) >= b.option.gpus and rivals.are_behind(b)
     ]
     _displace(schedule, victims, scattered, _least_restarted_first(schedule))
 
