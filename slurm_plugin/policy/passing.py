@@ -1,11 +1,14 @@
 """Which waiting jobs may be put ahead of which, within a band of the site's order."""
 
-from collections import defaultdict
-from itertools import takewhile
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
 
+from slurm_plugin.model.job import Job
 from slurm_plugin.policy.demand import Candidate
 from slurm_plugin.policy.schedule import Schedule, Step, Turn
 from slurm_plugin.policy.site_order import Band
+
+_Alike = OrderedDict[str, Candidate]  # in Slurm's own order
 
 
 class Passing:
@@ -13,25 +16,40 @@ class Passing:
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, positions = schedule, schedule.order.positions
-        self._behind: dict[Band, dict[str, Candidate]] = defaultdict(dict)  # in Slurm's own order
+        self._by_shape: dict[Band, dict[Hashable, _Alike]] = defaultdict(lambda: defaultdict(OrderedDict))
+        self._labmates: dict[tuple[Band, str], dict[Hashable, _Alike]] = defaultdict(
+            lambda: defaultdict(OrderedDict)
+        )
+        self._groups_of: dict[str, tuple[_Alike, _Alike]] = {}
         for candidate in sorted(schedule.demand.waiting, key=lambda c: positions[c.job.id], reverse=True):
-            self._behind[schedule.bands[candidate.job.id]][candidate.job.id] = candidate
+            job, band = candidate.job, schedule.bands[candidate.job.id]
+            of_shape = self._by_shape[band][job.request.nodes, job.request.gpus]
+            of_user = self._labmates[band, job.account][job.fair_share, candidate.menu]
+            of_shape[job.id] = of_user[job.id] = candidate
+            self._groups_of[job.id] = of_shape, of_user
 
     def put_ahead(self, turn: Turn) -> bool:
-        """Only if it may pass every job of its band that is still in front of it."""
+        """Only if it may pass every job of its band that is still in front of it.
+
+        A job that starts may, as the schedule has offered its GPUs to all who come before it.
+        """
         job = turn.candidate.job
-        band = self._schedule.bands[job.id]
-        in_front = takewhile(lambda other: other.job is not job, self._behind[band].values())
-        if not all(_may_pass(turn, other) for other in in_front):
+        if turn.step is not Step.START and not all(_may_pass(turn, other) for other in self._in_front(job)):
             return False
-        del self._behind[band][job.id]
-        self._schedule.ahead[band].append(job)
+        for group in self._groups_of[job.id]:
+            del group[job.id]
+        self._schedule.ahead[self._schedule.bands[job.id]].append(job)
         return True
+
+    def _in_front(self, job: Job) -> list[Candidate]:
+        """The first of each kind, so that the work does not grow with the queue."""
+        band, positions = self._schedule.bands[job.id], self._schedule.order.positions
+        groups = *self._by_shape[band].values(), *self._labmates[band, job.account].values()
+        firsts = (next(iter(group.values())) for group in groups if group)
+        return [first for first in firsts if positions[first.job.id] > positions[job.id]]
 
 
 def _may_pass(turn: Turn, other: Candidate) -> bool:
-    if turn.step is Step.START:  # The schedule has offered its GPUs to all who come before it.
-        return True
     job, rival = turn.candidate.job, other.job
     is_lighter_labmate = rival.account == job.account and rival.fair_share > job.fair_share
     if is_lighter_labmate and turn.option.gpu_type in other.menu.options:
