@@ -1,5 +1,6 @@
 """The least SiteFactors that make Slurm try jobs in the schedule's order, within the site's own."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -36,6 +37,9 @@ def _after_requeue(schedule: Schedule, turn: Turn, peers: Mapping[Band, Sequence
     if not peers.get(band):
         return 0
     first = min(max(map(own_priority, peers[band])) + MOST_LIFT, band.ceiling - 1, MAX_SITE_FACTOR)
+    if turn.seat and band.ceiling == math.inf and all(other.user != job.user for other in peers[band]):
+        # Slurm still shows the priority that it started with. A pair fails if that has fallen since.
+        return int(first)
     return max(int(first) - schedule.order.position(job)[0], 0)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from slurm_plugin.model.job import Load
@@ -37,7 +37,25 @@ jobs = st.tuples(
 )
 
 
-@settings(seeded, phases=[Phase.generate])  # Shrinking a simulation takes minutes.
+# Job 1 is requeued for a partner after its account's fair share has fallen.
+FALLEN_FAIR_SHARE = [
+    (0, "b", 2, 7200, "heavy"),
+    (123, "b", 1, 18000, "heavy"),
+    (2718, "a", 1, 900, "light"),
+    (45, "b", 1, 18000, "light"),
+    (2718, "a", 1, 900, "light"),
+    (262, "a", 2, 900, "light"),
+    (63, "a", 1, 18000, "light"),
+    (829, "a", 2, 7200, "heavy"),
+    (334, "a", 4, 18000, "light"),
+    (162, "b", 1, 900, "heavy"),
+    (794, "b", 1, 18000, "light"),
+    (964, "a", 1, 900, "light"),
+]
+
+
+@settings(seeded, phases=[Phase.explicit, Phase.generate])  # Shrinking a simulation takes minutes.
+@example(FALLEN_FAIR_SHARE, 0)
 @given(st.lists(jobs, min_size=12, max_size=24), st.sampled_from([0, 1]))
 def test_packed_jobs_get_only_the_planned_partner_and_do_all_their_work(drawn, movable_rank):
     specs = {str(n): spec(n, *fields, movable_rank=movable_rank) for n, fields in enumerate(drawn)}
