@@ -118,9 +118,12 @@ def test_all_goes_on_working_and_one_cycle_takes_away_the_pins_raised_limits_and
 
     copy = [c for f in ask(cluster, "doctor", check=False)["findings"] for c in f["commands"]]
     cluster.run(" && ".join([*copy, "scontrol reconfigure"]))
-    assert {finding["level"] for finding in ask(cluster, "doctor")["findings"]} == {"ok"}
-    late = cluster.submit("--gres=gpu:4 -t 30")
-    assert cluster.show(late, "Feature").startswith("[a100|")
+    # The site's job_submit.lua is the admin's to replace, and the old one goes on working.
+    (left_to_do,) = (finding for finding in ask(cluster, "doctor")["findings"] if finding["level"] != "ok")
+    assert left_to_do["level"] == "warn"
+    assert left_to_do["text"].startswith("/etc/slurm/job_submit.lua does not pass modify_uid")
+    late = cluster.submit("--gres=gpu:4 -t 30", NEEDY)  # In so long a queue, only a need gets a list at once.
+    assert cluster.show(late, "Feature").strip("[]") == "v100|t4"
     cluster.run("touch saved", "user-a")
     cluster.await_state(site.heir)
     assert [a["result"] for a in cycle(cluster) if a["kind"] == "requeue"] == ["done"]
@@ -131,9 +134,9 @@ def test_all_goes_on_working_and_one_cycle_takes_away_the_pins_raised_limits_and
     cluster.await_state(site.running, "PENDING")
     cluster.fairpack("release")
     waiting = {job_id for job_id, (state,) in cluster.queue("State").items() if state == "PENDING"}
-    left = traces(cluster, waiting - {site.named, site.needy})
+    left = traces(cluster, waiting - {site.named, site.needy, late})
     assert all(set(each) == {"extra"} and "gave_" not in each["extra"] for each in left.values()), left
     assert (limits(cluster), notes(cluster), site_factors(cluster)) == (found, [], {0})
-    assert cluster.show(site.needy, "Feature") == "v100|t4"
+    assert cluster.show(site.needy, "Feature") == cluster.show(late, "Feature") == "v100|t4"
     assert cluster.show(site.named, "tres-per-node") == "gres/gpu:a100:2"
     assert cluster.show(site.held, "Reason") == "JobHeldUser"
