@@ -141,7 +141,9 @@ def test_a_scavenger_that_came_after_the_table_is_spared_while_gpus_are_idle(clu
     settings = {"PreemptType": "preempt/partition_prio", "PreemptMode": "REQUEUE"}
     cluster.configure(settings=settings, extra_lines=(SCAVENGER,))
     publish()
-    assert cluster.show(cluster.submit("--hold -G1"), "Feature") == "[a100|v100|t4]"
+    assert cluster.show(cluster.submit("--hold -G1"), "Feature") == "(null)"  # A scavenger may come first.
+    assert cluster.show(cluster.submit("-G1"), "Feature") == "[a100|v100|t4]"
+    cluster.cancel_jobs()
     [scavenger] = fill(cluster, "a100", options="-p scavenger")
     assert type_of(cluster, cluster.submit("--gres=gpu:4")) != "a100"
     publish()
