@@ -175,7 +175,8 @@ class Store:
     def save_decision(self, now_s: float, policy_state: PolicyState, standings: tuple[Standing, ...]) -> None:
         self.policy_state = policy_state
         with self._explained(), self._db:
-            self._put("policy_state", _POLICY_STATE.dump_json(policy_state))
+            if self.file:
+                self._put("policy_state", _POLICY_STATE.dump_json(policy_state))
             last = self._db.execute("SELECT id, at_s FROM history ORDER BY id DESC LIMIT 1").fetchone()
             if last and abs(now_s - last[1]) < HISTORY_STEP_S:
                 return

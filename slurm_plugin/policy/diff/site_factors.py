@@ -21,14 +21,17 @@ def site_factors(schedule: Schedule, head: QueueHead) -> dict[str, int]:
     for job, _, _, _ in schedule.facts.demand.waiting:
         peers[schedule.facts.demand.bands[job.id]].append(job)
     requeued = (decision for decision in schedule.decisions.values() if decision.candidate.job.allocations)
-    factors = {decision.candidate.job.id: _after_requeue(schedule, decision, peers) for decision in requeued}
+    tops = {band: max(map(own_priority, jobs)) for band, jobs in peers.items()}
+    factors = {d.candidate.job.id: _after_requeue(schedule, d, peers, tops) for d in requeued}
     for band, jobs in head.items():
         if not band.only_job_id:
             factors |= lift(jobs, peers[band], band.ceiling)
     return factors
 
 
-def _after_requeue(schedule: Schedule, decision: Decision, peers: Mapping[Band, Sequence[Job]]) -> int:
+def _after_requeue(
+    schedule: Schedule, decision: Decision, peers: Mapping[Band, Sequence[Job]], tops: Mapping[Band, int]
+) -> int:
     """Its priority in the queue can only be estimated, so it goes first in its band or last of all."""
     job, preemptor = (
         decision.candidate.job,
@@ -39,9 +42,9 @@ def _after_requeue(schedule: Schedule, decision: Decision, peers: Mapping[Band, 
     ):
         return LAST
     band = schedule.facts.demand.order.band(job)
-    if not peers.get(band):
+    if band not in tops:
         return 0
-    first = min(max(map(own_priority, peers[band])) + MOST_LIFT, band.ceiling - 1, MAX_SITE_FACTOR)
+    first = min(tops[band] + MOST_LIFT, band.ceiling - 1, MAX_SITE_FACTOR)
     if decision.shards and band.ceiling == math.inf and all(other.user != job.user for other in peers[band]):
         # Slurm still shows the priority that it started with. A pair fails if that has fallen since.
         return int(first)

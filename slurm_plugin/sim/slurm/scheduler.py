@@ -113,7 +113,8 @@ def _start_on_idle(
 
 
 def _reserve(slurm: Slurmctld, record: Record, partition: str) -> _Reservation:
-    rivals = (other for other in slurm.running.values() if other.ran_on in record.allowed_types)
+    types = record.allowed_types
+    rivals = (other for other in slurm.running.values() if other.ran_on in types)
     in_order = sorted(rivals, key=lambda other: (other.limit_end_s, other.spec.id))
     if fit := fit_after(slurm, record, in_order, record.closed_nodes[partition]):
         return _Reservation(fit.gone[-1].limit_end_s, frozenset(fit.nodes))
