@@ -42,7 +42,7 @@ def guests(schedule: Schedule) -> Iterator[Guest]:
         is_free = job.id not in schedule.decisions and not facts.demand.bands[job.id].only_job_id
         if is_free and _may_pack(schedule, job, candidate.eligible.options):
             traits = sharing_traits(job, facts.settings, keeps_running=False)
-            yield Guest(candidate, traits, _priority(schedule, candidate, 0.0))
+            yield Guest(candidate, traits, _priority(schedule, candidate))
 
 
 def hosts(schedule: Schedule) -> Iterator[Host]:
@@ -60,16 +60,15 @@ def hosts(schedule: Schedule) -> Iterator[Host]:
         may_pack = _may_pack(schedule, job, [option.gpu_type])
         if may_pack and (counts := _counts(node, allocation, bool(job.allocations))):
             traits = sharing_traits(job, schedule.facts.settings, keeps_running=bool(allocation.shards))
-            priority = _priority(schedule, candidate, option.speed)
-            yield Host(candidate, traits, priority, option, allocation, counts)
+            yield Host(candidate, traits, _priority(schedule, candidate), option, allocation, counts)
 
 
-def _priority(schedule: Schedule, candidate: Candidate, own_throughput: float) -> float:
-    """Without the term for the type, since a pair's gain counts the speeds themselves."""
-    priorities, received = (
-        schedule.facts.priorities,
-        schedule.received(candidate.job.account) - own_throughput,
-    )
+def _priority(schedule: Schedule, candidate: Candidate) -> float:
+    """Without the term for the type, since a pair's gain counts the speeds themselves.
+
+    A host keeps its GPU, so its account counts as receiving that, as it does for a guest of the same account.
+    """
+    priorities, received = schedule.facts.priorities, schedule.received(candidate.job.account)
     return priorities.own(candidate) + priorities.account_term(candidate, received)
 
 
