@@ -79,21 +79,22 @@ class Deficit(NamedTuple):
 
 
 class CurrentRun(NamedTuple):
-    """A running job, kept until it ends to learn its length."""
+    """A job that has started, kept until it ends to learn its length."""
 
     account: str
     user: str
     submitted_s: float
     start_s: float
     time_limit_s: int | None
-    speed: float  # that is typical of its type, the fastest being 1
+    speed: float  # that is typical of its type, the fastest being 1; 0 while it waits again
+    earlier_s: int = 0  # what it did before a requeue, on the fastest type
 
 
 class PastRun(NamedTuple):
     user: str
     submitted_s: float
     length_s: int  # on the fastest type
-    has_ended: bool  # otherwise it was requeued, or still runs
+    has_ended: bool  # otherwise it is still in the queue
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,9 +27,7 @@ def with_traits(snapshot: Snapshot, estimator: Estimator, store: Store, settings
             estimates[key], says, given, gpu_types, has_word=_has_word(says, settings)
         )
 
-    if not settings.enable.packing:  # Only packing asks for the kind, and most jobs then need no copy.
-        traits = {each: found._replace(kind=each[2].kind) for each, found in traits.items()}
-    elif any(estimate.kept for estimate in estimates.values()):
+    if settings.enable.packing and any(estimate.kept for estimate in estimates.values()):
         prior_kinds = {key: found.kind for (key, _, _), found in traits.items()}
         snapshot = replace(snapshot, pair_speeds=pair_speeds(snapshot.pair_speeds, prior_kinds, estimates))
         traits = {each: found._replace(kind=str(each[0])) for each, found in traits.items()}
@@ -44,9 +42,7 @@ def with_traits(snapshot: Snapshot, estimator: Estimator, store: Store, settings
             is_known = any(each.source not in FILLED_IN for each in estimates[keys[job.id]].speeds.values())
             has_speeds = is_known or _has_word(job.directives, settings)
             found = with_own_use(found, use_mark.use, gpu_types, has_speeds=has_speeds)
-        if job.id in trials:
-            found = found._replace(trial_type=trials[job.id])
-        return job if found == job.traits else replace(job, traits=found)
+        return replace(job, traits=found._replace(trial_type=trials[job.id]) if job.id in trials else found)
 
     return replace(snapshot, jobs=tuple(map(informed, snapshot.jobs)))
 

@@ -123,13 +123,10 @@ def gather_demand(snapshot: Snapshot, state: PolicyState, settings: Settings) ->
         movable = (
             is_movable(job, settings) and not job.has_fixed_priority and preemption.is_common(Claim.of(job))
         )
-        run_s = run_times.forecast_s(job) / eligible.typical_top_speed
-        if job.allocations:
-            speed = eligible.speeds.get(job.allocations[0].gpu_type, 1.0)
-            done_s = max(clock_s - (job.start_s or 0), 0) * speed
-            # One that has outrun its forecast is not about to end, unless Slurm will end it.
-            most_s = max((job.steering.time_limit_s or math.inf) * speed - done_s, 1.0)
-            run_s = min(max(run_s - done_s, done_s / 2), most_s)
+        run_s = run_times.left_s(job) / eligible.typical_top_speed
+        if job.allocations and job.steering.time_limit_s:
+            limit_left_s = job.steering.time_limit_s - max(clock_s - (job.start_s or 0), 0)
+            run_s = min(run_s, max(limit_left_s * eligible.speeds.get(job.allocations[0].gpu_type, 1.0), 1.0))
         return Candidate(job, eligible, movable, run_s)
 
     waiting, running, blocked, exempt, departing = [], [], [], [], []

@@ -61,8 +61,19 @@ def test_jobs_that_still_run_lengthen_a_forecast():
 
 def test_a_requeue_is_not_taken_for_an_early_end():
     running = on(job(1, limit_s=DAY_S, submitted_s=NOW_S), "a100-1", ran_s=60)
-    assert forecast_s(after([running], [job(1, restarts=1, limit_s=DAY_S)])) >= weights.TYPICAL_RUN_S
+    requeued = [job(1, restarts=1, limit_s=DAY_S, submitted_s=NOW_S)]
+    assert forecast_s(after([running], requeued), beside=requeued) >= weights.TYPICAL_RUN_S
     assert forecast_s(after([running])) < weights.TYPICAL_RUN_S / 2
+
+
+def test_a_requeued_job_is_one_run_as_long_as_its_parts():
+    waiting = job(1, limit_s=DAY_S)
+    state = plan(cluster(on(waiting, "a100-1")), PolicyState()).state
+    again = replace(on(waiting, "t4-1"), start_s=NOW_S + 3 * HOUR_S)
+    for hours, queue in ((1, [waiting]), (2, [waiting]), (3, [again]), (5, [again]), (8, [])):
+        state = plan(replace(cluster(*queue), now_s=NOW_S + hours * HOUR_S), state).state
+    assert state.runs["lab-a"] == (PastRun(waiting.user, waiting.submitted_s, 3 * HOUR_S, True),)
+    assert not state.current_runs
 
 
 @pytest.mark.parametrize(
@@ -88,13 +99,21 @@ def test_a_job_that_ended_during_an_outage_ran_no_longer_than_its_time_limit():
 
 @pytest.mark.parametrize(
     ("ran_h", "limit_h", "left_h"),
-    [(1, 99, 3), (20, 99, 10), (1, 2, 1)],
-    ids=["the rest of its forecast", "half as long again once it has outrun that", "within its time limit"],
+    [(1, 99, 3), (20, 99, 20), (1, 2, 1)],
+    ids=["the rest of the usual run", "as long again once it has outrun them all", "within its time limit"],
 )
 def test_what_a_running_job_has_left(ran_h, limit_h, left_h):
     running = on(job(1, limit_s=limit_h * HOUR_S, submitted_s=0), "a100-1", ran_s=ran_h * HOUR_S)
     left_s = demand(after_account_runs(lab_a=4), running).running[0].run_s
     assert left_s == pytest.approx(left_h * HOUR_S, rel=0.01)
+
+
+def test_a_job_that_has_outlasted_the_short_runs_is_taken_for_a_long_one():
+    short, long = PastRun("", 0, 600, True), PastRun("", 0, 21 * HOUR_S, True)
+    state = PolicyState(runs={"lab-a": (short,) * 90 + (long,) * 10})
+    found = demand(state, on(job(1, limit_s=2 * DAY_S, submitted_s=0), "a100-1"), job(2, submitted_s=0))
+    assert found.waiting[0].run_s < 3 * HOUR_S
+    assert found.running[0].run_s == pytest.approx(20 * HOUR_S, rel=0.03)
 
 
 def test_only_an_accounts_latest_runs_are_remembered(monkeypatch):

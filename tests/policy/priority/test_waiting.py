@@ -54,7 +54,9 @@ def test_the_wait_for_a_better_type_ends():
 
 def test_no_job_waits_for_gpus_that_will_be_busy_for_long():
     lasting = filling("busy", "lab-b", FASTER_NODES, limit_s=30 * DAY_S)
-    assert starts(cluster(*lasting, job(1, limit_s=DAY_S, says=HUNGRY))) == {"1": "t4"}
+    snapshot = cluster(*lasting, job(1, limit_s=DAY_S, says=HUNGRY))
+    assert starts(snapshot, after_account_runs(lab_a=4, lab_b=48)) == {"1": "t4"}
+    assert starts(snapshot, after_account_runs(lab_a=4, lab_b=2)) == {}
 
 
 @pytest.mark.parametrize(
