@@ -61,7 +61,7 @@ def test_the_formulas_have_the_weights_of_the_code():
         "PREEMPTION_MARGIN": "Higher by {:g}.",
         "RESTART_CHARGE": "is {:g} times `moves.restart_cost`",
         "PACKING_URGENCY": "exp({:g} x",
-        "TYPICAL_RUN_S": "x {:g} h) /",
+        "TYPICAL_RUN_S": "x max({:g} h, done)) /",
         "WEAK_EVIDENCE": "or else {:g})",
         "BATCH_SPAN_S": "submissions / {:g} h",
     }
