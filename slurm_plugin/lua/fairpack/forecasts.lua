@@ -36,22 +36,10 @@ local function parse(text)
     return outlook
 end
 
-local function load(path)
-    local text = records.contents(path)
-    if not text then
-        return false
-    end
-    local ok, outlook = pcall(parse, text)
-    if not ok then
-        slurm.log_error("fairpack cannot read its forecasts: %s", tostring(outlook))
-    end
-    return ok and outlook
-end
-
 -- False if the file is missing or damaged. It is read at most once for each table.
 function forecasts.of(cluster)
     if cluster.outlook == nil then
-        cluster.outlook = load(cluster.folder .. "forecasts.txt")
+        cluster.outlook = records.load(cluster.folder .. "forecasts.txt", parse)
     end
     return cluster.outlook
 end

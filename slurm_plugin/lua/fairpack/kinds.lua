@@ -50,23 +50,11 @@ local function parse(text)
     return file
 end
 
-local function load(path)
-    local text = records.contents(path)
-    if not text then
-        return false
-    end
-    local ok, file = pcall(parse, text)
-    if not ok then
-        slurm.log_error("fairpack cannot read a user's profiles: %s", path .. ": " .. tostring(file))
-    end
-    return ok and file
-end
-
 -- It is read at most once for each table.
 local function file_of(uid, cluster)
     cluster.kind_files = cluster.kind_files or {}
     if cluster.kind_files[uid] == nil then
-        cluster.kind_files[uid] = load(("%sprofiles/%.0f.txt"):format(cluster.folder, uid))
+        cluster.kind_files[uid] = records.load(("%sprofiles/%.0f.txt"):format(cluster.folder, uid), parse)
     end
     return cluster.kind_files[uid]
 end

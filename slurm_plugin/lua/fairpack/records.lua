@@ -18,6 +18,19 @@ function records.contents(path)
     return text
 end
 
+-- What `parse` makes of the file. False if it is missing, or damaged, which is logged.
+function records.load(path, parse)
+    local text = records.contents(path)
+    if not text then
+        return false
+    end
+    local ok, parsed = pcall(parse, text)
+    if not ok then
+        slurm.log_error("fairpack cannot read %s", path .. ": " .. tostring(parsed))
+    end
+    return ok and parsed
+end
+
 function records.check(text, header)
     local is_whole = text:sub(1, #header + 1) == header .. "\n" and text:sub(-5) == "\nend\n"
     assert(is_whole, "it is cut short, or does not begin with " .. header)
