@@ -47,7 +47,7 @@ def settings_from(path: Path | None, *, required: bool = False) -> "Settings":
         return load_settings(path or default)
     if required:
         raise FairpackError(
-            f"There is no {default}. Make one with `fairpack init`, or name yours with --config."
+            f"There is no {default}. Run `fairpack install` as root, or name your settings with --config."
         )
     return Settings()
 

@@ -94,7 +94,8 @@ class Store:
             with self._explained():
                 if as_copy and path and path.exists():
                     if not os.access(path, os.R_OK):
-                        raise StateError(f"Only {path.owner()} can read the state file {path}.")
+                        owner = path.owner()
+                        raise StateError(f"Only {owner} can read the state file {path}. Run this as {owner}.")
                     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as file:
                         file.backup(self._db)
                 self._check_schema()

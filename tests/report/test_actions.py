@@ -3,6 +3,7 @@ import pytest
 from slurm_plugin.controller.apply.wording import action_row
 from slurm_plugin.model.job import Steering
 from slurm_plugin.model.plan import EditJob, SetLimit
+from slurm_plugin.policy.diff.site_factors import LAST
 from slurm_plugin.report.actions import failure_lines, print_outcomes
 from slurm_plugin.state.outcome import Outcome, Result
 
@@ -35,3 +36,8 @@ def test_thousands_of_edits_are_counted_and_the_limits_still_listed(capsys):
         "Could not edit job 9: refused",
         "2 more failed. `fairpack journal` has their causes.",
     ]
+
+
+def test_the_site_factor_that_puts_a_job_last_is_put_in_words():
+    row = action_row(EditJob("1", AS_ASKED, AS_ASKED._replace(site_factor=LAST), ""))
+    assert row[1:3] == ("SiteFactor 0", "the lowest SiteFactor")

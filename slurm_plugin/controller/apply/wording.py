@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from slurm_plugin.model.durations import format_duration
 from slurm_plugin.model.job import Place, ShardAllocation, Steering
 from slurm_plugin.model.plan import Action, EditJob, Requeue, SetLimit
+from slurm_plugin.policy.diff.site_factors import LAST
 from slurm_plugin.slurm.formats.values import format_hostlist
 from slurm_plugin.state.outcome import Outcome
 
@@ -43,7 +44,7 @@ def _words(steering: Steering) -> tuple[str, ...]:
     return (
         _type_words(steering) + " (with stand-ins)" * steering.stands_in,
         "no time limit" if limit_s is None else f"time {format_duration(limit_s)}",
-        f"SiteFactor {steering.site_factor}",
+        "the lowest SiteFactor" if steering.site_factor == LAST else f"SiteFactor {steering.site_factor}",
         _shard_words(steering.seat),
         *_place_words(steering.place),
     )

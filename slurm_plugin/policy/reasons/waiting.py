@@ -19,6 +19,8 @@ def waiting_reason(schedule: Schedule, candidate: Candidate) -> str:
     sentences = (
         [f"waits: {decision_reason(schedule, decision)}"] if decision else _undecided(schedule, candidate)
     )
+    if not decision and eligible.options and not any(map(schedule.free.count, eligible.options)):
+        sentences.append("Every GPU that it can use is taken")
     for gpu_type in sorted(facts.snapshot.gpu_types):
         option, idle_gpus = eligible.options.get(gpu_type), schedule.free.count(gpu_type)
         if option and idle_gpus:
