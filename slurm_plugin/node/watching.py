@@ -16,15 +16,12 @@ from typing import Any
 from slurm_plugin.node import fairpack_job
 from slurm_plugin.node.progress_bars import Bar, Bars, Lines
 from slurm_plugin.node.progress_lines import may_show_progress, tqdm_rate_in
+from slurm_plugin.node.signal_relay import SignalRelay
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LONGEST_LINE = 4096
 _POLL_S, _DRAIN_S = 0.2, 0.05
 _CHUNK_BYTES, _LAST_READS = 65536, 20  # together, more than any pipe holds
-_PASSED_ON = [
-    signal.Signals[f"SIG{name}"]
-    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "URG", "XCPU")
-]
 
 
 class _ShownRates:
@@ -112,10 +109,7 @@ def watch(command: Sequence[str], pattern: re.Pattern[str] | None = None) -> int
 
 
 def _start(command: Sequence[str], *, is_unbuffered: bool) -> subprocess.Popen[bytes]:
-    early: list[int] = []
-    passed_on = [number for number in _PASSED_ON if signal.getsignal(number) is not signal.SIG_IGN]
-    for number in passed_on:
-        signal.signal(number, lambda caught, _: early.append(caught))
+    relay = SignalRelay()
     child = subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -124,10 +118,7 @@ def _start(command: Sequence[str], *, is_unbuffered: bool) -> subprocess.Popen[b
         close_fds=False,
         env={"PYTHONUNBUFFERED": "1", **os.environ} if is_unbuffered else None,
     )
-    for number in passed_on:
-        signal.signal(number, lambda caught, _: child.send_signal(caught))
-    for caught in early:
-        child.send_signal(caught)
+    relay.pass_to(child)
     return child
 
 

@@ -27,6 +27,7 @@ _SHIPPED = (
     "node/page_cache",
     "node/progress_bars",
     "node/progress_lines",
+    "node/signal_relay",
     "node/stopwatch",
     "node/watching",
 )

@@ -90,3 +90,22 @@ def test_accounting_gives_the_run_times_of_jobs_that_completed_in_one_run(cluste
         assert key == ("lab-a", "user-a", "/tmp/a|b-seed#")
         assert (sample.gpu_type, sample.gpus, sample.nodes, sample.series) == ("t4", 2, 1, f"array {array}")
         assert sample.seconds >= 2
+
+
+COUNTS_SIGNALS = """fairpack watch -- python3 -u -c "
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
+print('ready')
+signal.sigwait({signal.SIGUSR1})
+print('twice' if signal.sigtimedwait({signal.SIGUSR1}, 3) else 'once')"
+"""
+
+
+@pytest.mark.parametrize(("launch", "whom"), [("srun", ""), ("exec", "--batch"), ("exec", "--full")])
+def test_a_watched_program_gets_slurms_signal_once(cluster, launch, whom):
+    log = f"/home/user-a/signals-{launch}{whom}.out"
+    job_id = cluster.submit(f"--output={log}", f"{launch} {COUNTS_SIGNALS}")
+    wait_until(lambda: "ready" in cluster.run(f"cat {log}", check=False).stdout, what="the program to start")
+    cluster.run(f"sleep 1; scancel --signal=USR1 {whom} {job_id}")
+    cluster.await_empty_queue()
+    assert cluster.read(log).split() == ["ready", "once"]

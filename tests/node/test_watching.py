@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from tqdm import tqdm
@@ -112,6 +113,32 @@ def test_a_signal_reaches_the_command_and_its_end_is_the_watchers(trap, status):
         watcher.terminate()
         assert watcher.stdout.read() == b"saved\n" * (status == 9)
     assert watcher.returncode == status
+
+
+COUNTS_SIGNALS = """
+import os, signal, sys
+if sys.argv[1:]:
+    os.setsid()
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGTERM})
+print("ready", flush=True)
+while signal.sigwait({signal.SIGUSR1, signal.SIGTERM}) == signal.SIGUSR1:
+    print("got", flush=True)
+"""
+
+
+@pytest.mark.parametrize("own_session", [[], ["in a session of its own"]])
+@pytest.mark.parametrize("senders", [[os.killpg], [os.kill], [os.killpg, os.kill, os.killpg]])
+def test_the_command_gets_a_signal_once_whether_it_was_for_the_watcher_or_for_all(senders, own_session):
+    command = [*WATCH, "--", sys.executable, "-c", COUNTS_SIGNALS, *own_session]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as watcher:
+        assert watcher.stdout.readline() == b"ready\n"
+        for send in senders:
+            time.sleep(1)  # for the relay to have a witness again
+            send(watcher.pid, signal.SIGUSR1)
+            assert watcher.stdout.readline() == b"got\n"
+        watcher.terminate()
+        assert watcher.stdout.read() == b""
+    assert watcher.returncode == 0
 
 
 @pytest.mark.parametrize("left_behind", ["sleep 600", "while echo on; do sleep 0.01; done"])
