@@ -63,6 +63,14 @@ class RunTimes:
         done_s = self._done_s.get(job.id, 0)
         return self._forecasts_s[job.account][_case(job.user, job.submitted_s, done_s)]
 
+    def likely_left_s(self, job: Job) -> float:
+        """Usually less than `left_s`, a mean that a few very long runs rule.
+
+        A job that waits takes whichever GPU frees first, so those few do not matter to it.
+        """
+        done_s = self._done_s.get(job.id, 0)
+        return max(self.forecast_s(job) - done_s, done_s / 2)
+
     def next_jobs_s(self) -> dict[str, dict[str, float]]:
         """By account and user with evidence, the forecast for a job that is submitted now."""
         return {

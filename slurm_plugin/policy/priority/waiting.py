@@ -38,7 +38,8 @@ def free_times(demand: Demand) -> FreeTimes:
     for job in demand.departing:
         for part in job.allocations:
             found[part.gpu_type] += [0.0] * part.gpus if part.node in in_service else []
-    for job, eligible, _, run_s in demand.running:
+    for job, eligible, *_ in demand.running:
+        run_s = demand.run_times.likely_left_s(job) / eligible.typical_top_speed
         limit_left_s = max((job.start_s or 0) + (job.steering.time_limit_s or math.inf) - demand.clock_s, 0)
         sharing = demand.sharing.get(job.id)
         for part in job.allocations if not sharing or sharing.partner.id < job.id else ():

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from slurm_plugin.model.job import Traits
+from slurm_plugin.model.plan import PastRun
 from slurm_plugin.policy import weights
 from tests.policy.builders import (
     HOUR_S,
@@ -57,6 +58,14 @@ def test_no_job_waits_for_gpus_that_will_be_busy_for_long():
     snapshot = cluster(*lasting, job(1, limit_s=DAY_S, says=HUNGRY))
     assert starts(snapshot, after_account_runs(lab_a=4, lab_b=48)) == {"1": "t4"}
     assert starts(snapshot, after_account_runs(lab_a=4, lab_b=2)) == {}
+
+
+def test_a_few_very_long_runs_do_not_make_every_busy_gpu_look_lost():
+    lasting = filling("busy", "lab-b", FASTER_NODES, limit_s=30 * DAY_S)
+    short, long = PastRun("", NOW_S, 600, True), PastRun("", NOW_S, 3 * DAY_S, True)
+    state = after_account_runs(lab_a=4)
+    state = replace(state, runs={**state.runs, "lab-b": (short,) * 95 + (long,) * 5})
+    assert starts(cluster(*lasting, job(1, limit_s=DAY_S, says=HUNGRY)), state) == {}
 
 
 @pytest.mark.parametrize(
