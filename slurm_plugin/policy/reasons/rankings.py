@@ -86,12 +86,15 @@ class Rankings:
             len(eligible.options) > 1
             and could_be_movable(job, settings)
             and not has_opted_in(job, settings.moves)
+            and job.directives.movable is None
+            and (job.asked_limit_s or math.inf) > settings.moves.min_run_time_s
         ):
             yield "If it saves checkpoints, #FAIRPACK movable lets it start on any type and move later."
         if (
             settings.enable.can_pack
             and could_share(job, settings)
             and not may_share(job, settings)
+            and job.directives.share is not False
             and not all(self._schedule.limits.would_miss_shards(job, u) for u in eligible.options)
         ):
             yield "With #FAIRPACK share=yes and gpu-mem=, it could start on a GPU beside another job."
