@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from slurm_plugin.files.atomic import write_atomically
 from slurm_plugin.model.errors import FairpackError
+from slurm_plugin.model.job import Job
 from slurm_plugin.model.plan import Action, EditJob, PolicyState, Requeue, SetLimit, Standing
 from slurm_plugin.model.profile import Evidence, Key
 from slurm_plugin.profiles.library import Library
@@ -85,7 +86,9 @@ class Store:
         self.path = path
         self.notices: list[str] = []
         self.file = None if as_copy else path
-        self.estimator: Estimator | None = None  # kept so that its work serves a simulation's next cycle
+        # These two are kept so that one cycle's work serves a simulation's next.
+        self.estimator: Estimator | None = None
+        self.informed_jobs: dict[str, tuple[Job, Job]] = {}  # by id: as it was read, and with its traits
         with self._explained():
             if self.file:
                 self.file.touch(mode=0o600)

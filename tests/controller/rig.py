@@ -202,7 +202,9 @@ class Rig:
     def cancel(self, job_id):
         if job_id in self.slurm.running:
             self.slurm.requeue(self.records[job_id])
-        if self.slurm.pending.pop(job_id, None):
+        if job_id in self.slurm.pending:
+            self.slurm.touch(self.slurm.pending[job_id])
+            del self.slurm.pending[job_id]
             self.cancelled.add(job_id)
 
     def name_type(self, job_id, gpu_type):

@@ -44,6 +44,7 @@ def without_fairpack(slurm):
     stock.limits = {}
     for record in stock.pending.values():
         record.steering = Steering(record.spec.named_type, record.spec.time_limit_s)
+        stock.touch(record)
     return stock
 
 
@@ -167,6 +168,7 @@ class Trial:
             record, stock = self.slurm.pending[job_id], without_fairpack(self.slurm)
             for other in self.slurm.pending.keys() - {job_id}:  # `check_steering` has judged their types
                 stock.pending[other].steering = self.slurm.pending[other].steering._replace(site_factor=0)
+                stock.touch(stock.pending[other])
             if job_id not in schedule(stock)[0]:
                 continue
             gpu_type = stock.running[job_id].ran_on

@@ -105,6 +105,38 @@ def test_the_queue_goes_by_tier_then_priority_then_submission():
     assert site.job("floored").priority == 1
 
 
+def test_the_queue_follows_arrivals_edits_starts_and_requeues():
+    site = Sandbox()
+    site.submit("first")
+    site.submit("second")
+    assert site.order() == ["first", "second"]
+    site.submit("high", qos="high")
+    assert site.order() == ["high", "first", "second"]
+    site.cluster.steer(site.job("second"), Steering(None, 3600, site_factor=1))
+    assert site.order() == ["high", "second", "first"]
+    site.submit("last")
+    main_pass(site.slurm)
+    assert site.order() == ["last"]
+    site.slurm.requeue(site.slurm.running["first"])
+    assert site.order() == ["first", "last"]
+
+
+def test_running_jobs_are_in_the_order_of_their_present_time_limits():
+    site = Sandbox()
+
+    def order():
+        return [record.spec.id for record in site.slurm.running_by_limit_end()]
+
+    site.start("long")
+    assert order() == ["long"]
+    site.start("short", {"time_limit_s": 1800})
+    assert order() == ["short", "long"]
+    site.cluster.steer(site.job("short"), Steering(None, 7200))
+    assert order() == ["long", "short"]
+    site.slurm.requeue(site.slurm.running["long"])
+    assert order() == ["short"]
+
+
 def test_fair_tree_ranks_accounts_first_and_then_the_users_of_each():
     site = Sandbox()
     site.start("used", user="a1")

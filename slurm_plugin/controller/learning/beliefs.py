@@ -42,9 +42,13 @@ def with_traits(snapshot: Snapshot, estimator: Estimator, store: Store, settings
             is_known = any(each.source not in FILLED_IN for each in estimates[keys[job.id]].speeds.values())
             has_speeds = is_known or _has_word(job.directives, settings)
             found = with_own_use(found, use_mark.use, gpu_types, has_speeds=has_speeds)
-        return replace(job, traits=found._replace(trial_type=trials[job.id]) if job.id in trials else found)
+        if job.id in trials:
+            found = found._replace(trial_type=trials[job.id])
+        last = store.informed_jobs.get(job.id)
+        return last[1] if last and last[0] is job and last[1].traits == found else replace(job, traits=found)
 
-    return replace(snapshot, jobs=tuple(map(informed, snapshot.jobs)))
+    store.informed_jobs = {job.id: (job, informed(job)) for job in snapshot.jobs}
+    return replace(snapshot, jobs=tuple(job for _, job in store.informed_jobs.values()))
 
 
 def key_of_job(job: Job, library: Library) -> Key:

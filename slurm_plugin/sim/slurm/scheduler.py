@@ -1,9 +1,8 @@
 """Slurm's two schedulers: the main pass, and backfill."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cmp_to_key
-from operator import attrgetter
 from typing import NamedTuple
 
 from slurm_plugin.sim.slurm.preemption import fit_after, preempt_for
@@ -54,14 +53,13 @@ def backfill(slurm: Slurmctld) -> None:
             reservations[request] = _reserve(slurm, record, partition)
 
 
-def queue(slurm: Slurmctld) -> list[Entry]:
+def queue(slurm: Slurmctld) -> Iterable[Entry]:
     """By who may preempt whom, then PriorityTier, priority, submit time and id."""
-    # Sorts are stable, and three by one number each are quicker than one by a tuple.
-    records = sorted(slurm.pending.values(), key=attrgetter("number"))
-    records.sort(key=slurm.priority, reverse=True)
-    entries = [(record, partition) for record in records for partition in record.closed_nodes]
-    if len(slurm.partitions) > 1:
-        entries.sort(key=lambda entry: -slurm.partitions[entry[1]].priority_tier)
+    entries: Iterable[Entry] = (
+        (record, partition) for record in slurm.pending_by_priority() for partition in record.closed_nodes
+    )
+    if len({partition.priority_tier for partition in slurm.partitions.values()}) > 1:
+        entries = sorted(entries, key=lambda entry: -slurm.partitions[entry[1]].priority_tier)
 
     def compare(one: Entry, other: Entry) -> int:
         return slurm.may_preempt(*other, *one) - slurm.may_preempt(*one, *other)
@@ -114,8 +112,7 @@ def _start_on_idle(
 
 def _reserve(slurm: Slurmctld, record: Record, partition: str) -> _Reservation:
     types = record.allowed_types
-    rivals = (other for other in slurm.running.values() if other.ran_on in types)
-    in_order = sorted(rivals, key=lambda other: (other.limit_end_s, other.spec.id))
+    in_order = (other for other in slurm.running_by_limit_end() if other.ran_on in types)
     if fit := fit_after(slurm, record, in_order, record.closed_nodes[partition]):
         return _Reservation(fit.gone[-1].limit_end_s, frozenset(fit.nodes))
     return _Reservation(math.inf, frozenset())

@@ -2,8 +2,10 @@
 
 import heapq
 import math
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from statistics import median
 
 from slurm_plugin.model.cluster import Partition, lineage
@@ -56,6 +58,9 @@ class Slurmctld:
         self.priorities = self._fair_share.priorities(0.0)
         self._ends: list[tuple[float, int, str]] = []
         self._submitted = 0
+        # Each of these orders is None once it may be stale.
+        self._by_priority: list[Record] | None = None
+        self._by_limit_end: list[Record] | None = None
 
     def new_record(self, spec: JobSpec, steering: Steering) -> Record:
         speeds = self.scenario.speeds[spec.profile] if spec.gpus else dict.fromkeys(self.free, 1.0)
@@ -74,13 +79,30 @@ class Slurmctld:
         )
 
     def submit(self, spec: JobSpec, steering: Steering) -> None:
-        record = self.pending[spec.id] = self.new_record(spec, steering)
+        record = self.new_record(spec, steering)
         self._submitted += 1
         self.touch(record)
+        self._enqueue(record)
 
     def touch(self, record: Record) -> None:
+        """Call it for every change to a job."""
         record.version += 1
         self.version += 1
+        if record.spec.id in self.pending:
+            self._by_priority = None
+        elif record.nodes:
+            self._by_limit_end = None
+
+    def pending_by_priority(self) -> list[Record]:
+        """Highest first, and among equals the earliest submitted."""
+        if self._by_priority is None:
+            self._by_priority = sorted(self.pending.values(), key=self._place_in_queue)
+        return list(self._by_priority)
+
+    def running_by_limit_end(self) -> list[Record]:
+        if self._by_limit_end is None:
+            self._by_limit_end = sorted(self.running.values(), key=attrgetter("limit_end_s", "spec.id"))
+        return self._by_limit_end
 
     def types_open_to(self, record: Record) -> list[str]:
         """Those on the nodes that its partitions and --constraint leave it."""
@@ -118,8 +140,9 @@ class Slurmctld:
 
     def recalculate_priorities(self) -> None:
         priorities = self._fair_share.priorities(self.now_s)
-        self.version += bool(self.pending) and priorities != self.priorities
-        self.priorities = priorities
+        if priorities != self.priorities:
+            self.version += bool(self.pending)
+            self.priorities, self._by_priority = priorities, None
 
     def start(self, record: Record, gpu_type: str, nodes: Mapping[str, int], partition: str) -> None:
         record.priority_at_start, record.fair_share_at_start = self.priority(record), self.fair_share(record)
@@ -132,6 +155,8 @@ class Slurmctld:
         record.start_s = record.stretch_s = self.now_s
         record.working_from_s, record.work_at_start_s = self.now_s + self.stall_s(record), record.work_left_s
         self.running[record.spec.id] = self.pending.pop(record.spec.id)
+        if self._by_priority is not None:
+            self._by_priority.remove(record)
         for partner in self.devices.take(record) if self.devices else ():
             if partner.partner:
                 raise FairpackError(f"Job {record.spec.id} is the third on one GPU.")
@@ -144,7 +169,7 @@ class Slurmctld:
         self._stop(record)
         record.restarts += 1
         record.eligible_s = self.now_s
-        self.pending[record.spec.id] = record
+        self._enqueue(record)
 
     def foresee_ends(self, records: Iterable[Record]) -> None:
         """For running jobs whose speed or time limit may have changed."""
@@ -201,6 +226,14 @@ class Slurmctld:
             restart=record.restarts > 0 and record.stretch_s == record.start_s,
             partner_id=record.partner.spec.id if record.partner and self.now_s > record.stretch_s else "",
         )
+
+    def _enqueue(self, record: Record) -> None:
+        self.pending[record.spec.id] = record
+        if self._by_priority is not None:
+            insort(self._by_priority, record, key=self._place_in_queue)
+
+    def _place_in_queue(self, record: Record) -> tuple[int, int]:
+        return -self.priority(record), record.number
 
     def _do_work(self, record: Record) -> None:
         if self.now_s > record.working_from_s:
