@@ -36,7 +36,7 @@ def conclusions(ranking: Ranking) -> Iterator[str]:
 
 def _bases(priority: Priority) -> Iterator[str]:
     gpus, run_h, offer, best = priority.gpus, priority.run_s / 3600, priority.offer, priority.best_offer
-    yield f"{gpus} GPU{'s' if gpus > 1 else ''}, {run_h:.2f} h by history (not by its time limit)"
+    yield f"{gpus} GPU{'s' if gpus > 1 else ''}, counted as {run_h:.2f} h whatever its time limit"
     yield f"waited {format_duration(max(priority.waited_s, 0))}"
     yield _offer(offer) + ("" if best == offer else f"; best is {best.gpu_type}: {_offer(best)}")
     yield from map(_fair_share, (priority.account, priority.user))
